@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+READY := .venv/ready
+
+# DVC runs the `python` that it finds on PATH.
+export PATH := $(VENV)/bin:$(PATH)
+export MLFLOW_DISABLE_TELEMETRY := true
+export MLFLOW_MODEL_CATALOG_URI :=
+
+.PHONY: repro test lint bench ui clean-work
+
+repro: $(READY)
+	@# A download without Git history needs DVC told so.
+	@test -e .git || $(VENV)/bin/dvc config --local core.no_scm true
+	$(VENV)/bin/dvc repro
+
+test: $(READY)
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: $(READY)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+bench: $(READY)
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+ui: $(READY)
+	$(VENV)/bin/mlflow ui
+
+# Only resumable state goes. Outputs, DVC's cache and MLflow's runs stay.
+clean-work:
+	rm -rf .work
+
+$(READY): requirements.txt pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint requirements.txt --editable ".[pipeline,dev]"
+	touch $@

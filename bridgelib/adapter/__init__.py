@@ -1,0 +1,1 @@
+"""StructuredAdapter, the choice of its settings, and the methods it is compared with."""

@@ -1,0 +1,113 @@
+"""Choose the closed-form fit's settings from the shots alone, holding out images and whole classes."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from bridgelib.adapter.ridge import Ridge, Tuning
+from bridgelib.adapter.transfer import class_folds, merit, transfer_scores
+
+_USUAL = Tuning(strength=1.0, boost=0.26, ridge=0.4)
+_ZERO_SHOT = Tuning(0.0, _USUAL.boost, _USUAL.ridge)
+_RIDGES = (0.1, 0.4, 1.6)
+_CANDIDATES = [
+    Tuning(strength, _USUAL.boost * factor, ridge)
+    for strength, factor, ridge in product((0.5, 1.0), (0.5, 0.75, 1, 1.3, 1.7), _RIDGES)
+]
+_ROUNDS = 3
+_PRIOR = 0.3
+_SOFTNESS = 0.0125
+_TEMPERATURES = np.geomspace(0.01, 1, 21)  # in units of `Ridge.unit`
+
+
+def tune(
+    shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, *, seed: int, rank: int | None
+) -> tuple[np.ndarray, np.ndarray, float, dict[str, float]]:
+    """U, V, the temperature, and the settings that were chosen."""
+    fit = Ridge(shots, labels, anchors)
+    # A class's only shot cannot be held out: the class would then be a new one.
+    checkable = np.bincount(labels)[labels] > 1
+    zero_shot = shots @ anchors.T
+    if len(np.unique(labels)) < 2:
+        tuning = _ZERO_SHOT
+    elif not checkable.any():
+        tuning = Tuning(float(np.sqrt((zero_shot.argmax(1) != labels).mean())), _USUAL.boost, _USUAL.ridge)
+    else:
+        tuning = _best(fit, shots, labels, anchors, checkable, seed)
+
+    u, v = _at_most(rank, fit.steps.T, fit.mix(fit.readers(tuning.ridge), tuning), shots)
+    held_out = zero_shot + checkable[:, None] * fit.mix(fit.left_out(tuning.ridge), tuning) @ (fit.steps @ anchors.T)
+    return u, v, _calibrated(held_out, labels, fit.unit), asdict(tuning)
+
+
+def _best(
+    fit: Ridge, shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, checkable: np.ndarray, seed: int
+) -> Tuning:
+    candidates, zero_shot = [_ZERO_SHOT, *_CANDIDATES], shots @ anchors.T
+    accuracy = partial(_soft_accuracy, softness=_SOFTNESS * fit.unit + 1e-12)
+
+    def held_out_scores(fit: Ridge, is_base: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Each candidate's scores at `rows`, none of which was in its own fit."""
+        fitted, reach, terms = is_base[labels], fit.steps @ anchors.T, {}
+        for ridge in _RIDGES:
+            changes = np.empty((3, len(shots), len(reach)))
+            changes[:, fitted], changes[:, ~fitted] = fit.left_out(ridge), shots[~fitted] @ fit.readers(ridge)
+            terms[ridge] = (changes[:, rows] @ reach).astype(np.float32)
+        return (zero_shot[rows] + fit.mix(terms[tuning.ridge], tuning) for tuning in candidates)
+
+    everything = np.ones(len(anchors), bool)
+    own = np.array([accuracy(scores, labels[checkable]) for scores in held_out_scores(fit, everything, checkable)])
+    folds = []
+    for is_base in class_folds(labels, len(anchors), _ROUNDS, np.random.default_rng(seed)):
+        fitted = is_base[labels]
+        if (fitted & checkable).any():
+            part, rows = (
+                Ridge(shots[fitted], (np.cumsum(is_base) - 1)[labels[fitted]], anchors[is_base]),
+                checkable | ~fitted,
+            )
+            folds.append(
+                [
+                    merit(transfer_scores(scores, labels[rows], is_base, accuracy))
+                    for scores in held_out_scores(part, is_base, rows)
+                ]
+            )
+    merits = (own + 2 * np.mean(folds, axis=0)) / 3 if folds else own
+
+    # Few shots make a noisy judge, so a setting far from the usual one must win by more.
+    distances = np.array(
+        [
+            np.log(t.boost / _USUAL.boost) ** 2 + np.log(t.ridge / _USUAL.ridge) ** 2 / 8 + (1 - t.strength) ** 2
+            for t in _CANDIDATES
+        ]
+    )
+    best = 1 + int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
+    return candidates[best] if merits[best] > merits[0] else _ZERO_SHOT
+
+
+def _soft_accuracy(scores: np.ndarray, labels: np.ndarray, softness: float) -> float:
+    """Accuracy over classes, with near ties counted in part, which steadies it on few shots."""
+    rows, others = np.arange(len(labels)), scores.copy()
+    others[rows, labels] = -np.inf
+    right = (1 + np.tanh((scores[rows, labels] - others.max(1)) / (2 * softness))) / 2
+    weights = 1 / np.bincount(labels)[labels]
+    return float(right @ weights / weights.sum())
+
+
+def _at_most(rank: int | None, u: np.ndarray, v: np.ndarray, shots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the directions in which the map moves the shots most."""
+    rank = len(u) if rank is None else min(rank, len(u))
+    if u.shape[1] <= rank:
+        return u, v
+    moves = shots @ v
+    directions = np.linalg.eigh(u @ (moves.T @ moves) @ u.T)[1][:, ::-1][:, :rank]
+    return directions, v @ (u.T @ directions)
+
+
+def _calibrated(scores: np.ndarray, labels: np.ndarray, unit: float) -> float:
+    """The temperature of least cross-entropy. As in Platt scaling, n right answers do not prove certainty."""
+    doubt, scores = 1 / (len(labels) + 2), scores - scores.max(1, keepdims=True)
+    target = ((1 - doubt) * scores[np.arange(len(labels)), labels] + doubt * scores.mean(1)).mean()
+    return float(min(_TEMPERATURES * unit, key=lambda t: np.log(np.exp(scores / t).sum(1)).mean() - target / t))

@@ -1,0 +1,1 @@
+"""Image and text sequences, their loss, and decoding."""

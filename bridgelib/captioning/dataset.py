@@ -1,0 +1,67 @@
+"""One split's examples, with their features on disk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridgelib.basics.progress import progress
+from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.turns import measure
+from bridgelib.features.store import FeatureStore
+
+
+class CaptionSet:
+    def __init__(
+        self, model: CaptionModel, store: FeatureStore, texts: Iterable[tuple[str, str, str]], max_tokens: int = 2048
+    ) -> None:
+        """A pass holds about `max_tokens` tokens."""
+        model.paired.require_encoder(store.spec)
+        self.model, self.store, self.examples, self._max_tokens = (
+            model,
+            store,
+            model.prompter.examples(texts),
+            max_tokens,
+        )
+        stems = [
+            model.prompter.stem_length(store.grid(example.image), model.connector.shuffle) for example in self.examples
+        ]
+        sequences, rows = np.array(
+            [measure(stem, example.turns) for stem, example in zip(stems, self.examples, strict=True)]
+        ).T
+        # Probing now refuses a sequence past the context before any long work.
+        shared = model.runner(int(sequences.max()), int(rows.max())).shares_prefixes
+        self.lengths: np.ndarray = rows if shared else sequences * [len(example.turns) for example in self.examples]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def answer_tokens(self, members: Iterable[int]) -> int:
+        return sum(self.examples[member].answer_tokens for member in members)
+
+    def passes(self, members: Sequence[int]) -> Iterator[list[int]]:
+        """`members`, longest first, in groups that fit the token budget."""
+        remaining = sorted(members, key=lambda member: -self.lengths[member])
+        start = 0
+        while start < len(remaining):
+            count = max(1, self._max_tokens // int(self.lengths[remaining[start]]))
+            yield remaining[start : start + count]
+            start += count
+
+    def losses(self, members: Sequence[int], *, low: bool, shown: Sequence[str] | None = None) -> Tensor:
+        """`shown` names, for every example of the set, an image to show in place of its own."""
+        images = [self.store[shown[member] if shown else self.examples[member].image] for member in members]
+        return self.model.losses(images, [self.examples[member].turns for member in members], low=low)
+
+    @torch.no_grad()
+    def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
+        """Each example's nats, summed over its answers."""
+        sums = np.zeros(len(self))
+        for members in progress("Measuring the loss", "batch", list(self.passes(range(len(self))))):
+            parts = self.losses(members, low=low, shown=shown).split([self.examples[m].answer_tokens for m in members])
+            sums[members] = [float(part.sum()) for part in parts]
+        return sums
+
+    def mean_loss(self, *, low: bool) -> float:
+        return float(self.summed_losses(low=low).sum() / self.answer_tokens(range(len(self))))

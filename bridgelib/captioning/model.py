@@ -1,0 +1,138 @@
+"""A frozen language model that sees: connector, prompt and model together."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bridgelib.basics.formats import Format
+from bridgelib.captioning.loss import token_losses
+from bridgelib.captioning.search import DecodeSettings, beam_search
+from bridgelib.captioning.turns import Prompter, PromptSettings, Token, Turn, measure
+from bridgelib.connector.paired import PairedConnector
+from bridgelib.encoder.spec import Encoded
+from bridgelib.language.model import LanguageModel
+from bridgelib.language.probe import fastest_runner
+from bridgelib.language.runner import Runner
+from bridgelib.language.template import Template
+from bridgelib.language.tree import Rows, TokenTree, visibility
+
+PROMPT_FORMAT = Format("prompt", 1)
+CONNECTOR_FILE, PROMPT_FILE = "connector.safetensors", "prompt.safetensors"
+IMAGES_DECODED_AT_ONCE = 64
+
+
+class CaptionModel(nn.Module):
+    """Its parameters are the connector's and the learned prompt's. The language model is not among them."""
+
+    def __init__(self, connector: PairedConnector, lm: LanguageModel, prompter: Prompter) -> None:
+        super().__init__()
+        connector.require_lm(lm.backbone)
+        self.paired, self.connector, self.lm = connector, connector.module, lm
+        self.prompter = prompter
+        self.longest_answer = 1
+        self.offsets = nn.Parameter(torch.zeros(len(self.prompter.tokens("")), lm.width))
+        self.to(lm.runtime.device)
+        self._runner: Runner | None = None
+        self._probed = (0, 0)
+
+    @classmethod
+    def start(cls, connector: PairedConnector, lm: LanguageModel, settings: PromptSettings) -> "CaptionModel":
+        model = cls(connector, lm, Prompter.of(lm.tokenizer, settings))
+        model.offsets.requires_grad_(settings.learned)
+        return model
+
+    def save(self, folder: Path) -> None:
+        self.paired.save(folder / CONNECTOR_FILE)
+        fields = {
+            "text": self.prompter.text,
+            "template": asdict(self.prompter.template),
+            "longest_answer": self.longest_answer,
+        }
+        PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, {"offsets": self.offsets.detach().cpu().numpy()}, fields)
+
+    @classmethod
+    def load(cls, folder: Path, lm: LanguageModel) -> "CaptionModel":
+        arrays, fields = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)
+        prompter = Prompter(lm.tokenizer, Template(**fields["template"]), fields["text"])
+        model = cls(PairedConnector.load(folder / CONNECTOR_FILE), lm, prompter)
+        model.offsets.data.copy_(torch.tensor(arrays["offsets"]))
+        model.longest_answer = fields["longest_answer"]
+        return model
+
+    def runner(self, sequence: int, row: int) -> Runner:
+        """The fastest way to run sequences and rows up to these lengths. Longer ones than before are probed again."""
+        lengths = (max(sequence, self._probed[0]), max(row, self._probed[1]))
+        if self._runner is None or lengths != self._probed:
+            self._runner, self._probed = fastest_runner(self.lm, *lengths), lengths
+        return self._runner
+
+    def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
+        """Nats for each answer token, in order. `turns` holds each image's own."""
+        stems = self._stems(images, low)
+        shapes = [measure(len(stem), own) for stem, own in zip(stems, turns, strict=True)]
+        runner = self.runner(*map(max, zip(*shapes, strict=True)))
+        groups = list(zip(stems, turns, strict=True))
+        if not runner.shares_prefixes:
+            groups = [(stem, [turn]) for stem, own in groups for turn in own]
+
+        trees, places = [], []
+        for row, (stem, own) in enumerate(groups):
+            trees.append(tree := TokenTree[Token](len(stem)))
+            places += [(row, place) for turn in own for place in tree.add(turn.inputs())[-len(turn.answer) :]]
+        texts = self._embed([token for tree in trees for token in tree.tokens]).split(
+            [len(tree.nodes) for tree in trees]
+        )
+        embeds = nn.utils.rnn.pad_sequence(
+            [torch.cat([stem, text]) for (stem, _), text in zip(groups, texts, strict=True)], batch_first=True
+        )
+        wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
+        targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=embeds.device)
+        return token_losses(runner.logits(Rows(embeds, visibility(trees).to(embeds.device), wanted)), targets)
+
+    @torch.no_grad()
+    def answer(
+        self, images: Sequence[Encoded], questions: Sequence[str], settings: DecodeSettings, *, low: bool = False
+    ) -> list[str]:
+        prompts = {question: self._embed(self.prompter.tokens(question)) for question in set(questions)}
+        prefixes = [
+            torch.cat([stem, prompts[question]])
+            for stem, question in zip(self._stems(images, low), questions, strict=True)
+        ]
+        longest = max(map(len, prefixes))
+        max_tokens = settings.max_tokens or max(
+            1, min(self.longest_answer, (self.lm.description.context or 1 << 30) - longest + 1)
+        )
+        runner = self.runner(longest + max_tokens - 1, 0)
+
+        answers = [""] * len(prefixes)
+        # Equal lengths need no padding, which recurrent and convolutional layers would read.
+        for length in sorted(set(map(len, prefixes))):
+            rows = [row for row, prefix in enumerate(prefixes) if len(prefix) == length]
+            decoding = runner.start(torch.stack([prefixes[row] for row in rows]))
+            found = beam_search(
+                decoding,
+                self.lm.embed,
+                self.prompter.template.end,
+                beams=settings.beams,
+                length_penalty=settings.length_penalty,
+                max_tokens=max_tokens,
+            )
+            for row, ids in zip(rows, found, strict=True):
+                text = self.lm.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+                # An answer that the limit cut off can end inside a character.
+                answers[row] = text.rstrip("\N{REPLACEMENT CHARACTER}").strip()
+        return answers
+
+    def _stems(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
+        with self.lm.runtime.autocast():
+            soft = self.paired.tokens(images, low=low)
+        opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))
+        return [torch.cat([opening, tokens]) for tokens in soft]
+
+    def _embed(self, tokens: Sequence[Token]) -> Tensor:
+        ids, slots = torch.tensor(tokens, device=self.offsets.device).T
+        return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))

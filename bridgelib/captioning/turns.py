@@ -1,0 +1,88 @@
+"""Texts as tokens, grouped by image."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from bridgelib.connector.grid import Grid, token_grid
+from bridgelib.language.template import Template, tokenize
+from bridgelib.language.tree import TokenTree
+
+_TURNS_IN_AN_EXAMPLE = 8
+
+
+@dataclass
+class PromptSettings:
+    text: str = "Describe the image."
+    chat_template: bool = True
+    learned: bool = True
+
+
+class Token(NamedTuple):
+    id: int
+    slot: int = 0  # which of the learned prompt's offsets is added to it, from 1; 0 for none
+
+
+class Turn(NamedTuple):
+    prompt: tuple[Token, ...]  # the question and the cue
+    answer: Sequence[int]  # with its end token; the only tokens that have a loss
+
+    def inputs(self) -> Iterable[Token]:
+        return (*self.prompt, *map(Token, self.answer[:-1]))
+
+
+@dataclass(frozen=True)
+class Example:
+    """Turns that share one image's tokens."""
+
+    image: str
+    turns: Sequence[Turn]
+
+    @property
+    def answer_tokens(self) -> int:
+        return sum(len(turn.answer) for turn in self.turns)
+
+
+@dataclass(frozen=True)
+class Prompter:
+    tokenizer: Any
+    template: Template
+    text: str  # the question for rows that have none
+
+    @classmethod
+    def of(cls, tokenizer: Any, settings: PromptSettings) -> "Prompter":
+        return cls(tokenizer, Template.of(tokenizer, chat=settings.chat_template), settings.text)
+
+    def tokens(self, question: str) -> tuple[Token, ...]:
+        """A question and the cue. The words of a question other than `text` take no learned offsets."""
+        words, cue = tokenize(self.tokenizer, [question or self.text])[0], self.template.cue
+        usual = question in ("", self.text)
+        return (
+            *(Token(word, len(cue) + place if usual else 0) for place, word in enumerate(words, 1)),
+            *(Token(word, place) for place, word in enumerate(cue, 1)),
+        )
+
+    def examples(self, texts: Iterable[tuple[str, str, str]]) -> list[Example]:
+        """From rows of image, question and answer."""
+        rows, prompt, turns = list(texts), cache(self.tokens), defaultdict(list)
+        answers = tokenize(self.tokenizer, [self.template.answer_lead + answer for _, _, answer in rows])
+        for (image, question, _), answer in zip(rows, answers, strict=True):
+            turns[image].append(Turn(prompt(question), [*answer, self.template.end]))
+        return [
+            Example(image, own[start : start + _TURNS_IN_AN_EXAMPLE])
+            for image, own in turns.items()
+            for start in range(0, len(own), _TURNS_IN_AN_EXAMPLE)
+        ]
+
+    def stem_length(self, patches: Grid, shuffle: int) -> int:
+        """The tokens before the question, in full-token mode."""
+        rows, columns = token_grid(patches, shuffle)
+        return len(self.template.opening) + rows * columns
+
+
+def measure(stem: int, turns: Sequence[Turn]) -> tuple[int, int]:
+    """The longest sequence among `turns`, and the length of the row that holds them all."""
+    tree = TokenTree[Token](stem)
+    return stem + max(len(tree.add(turn.inputs())) for turn in turns), len(tree)

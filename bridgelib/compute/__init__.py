@@ -1,0 +1,1 @@
+"""Devices, precisions and the fastest matrix product on each."""

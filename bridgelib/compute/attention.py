@@ -1,0 +1,19 @@
+"""Attention over short sequences."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """0 where `visible`, else very negative. Eager attention would add a boolean mask as 0 and 1."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """softmax(Q Kᵀ + mask) V on [batch, heads, tokens, size]. The queries come already scaled."""
+    if queries.device.type != "cpu":
+        return functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=1.0)
+    # At a few hundred tokens, two plain products are two to three times faster than the CPU's flash kernel.
+    scores = queries @ keys.mT
+    return (scores if mask is None else scores.add_(mask)).softmax(-1) @ values

@@ -1,0 +1,55 @@
+"""Products with a matrix that never changes."""
+
+import platform
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def has_onednn(matrix: Tensor) -> bool:
+    """Whether oneDNN's packed operators serve this matrix. They are tested on x86 alone."""
+    on_x86 = matrix.device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
+    if not (on_x86 and torch.backends.mkldnn.is_available()):
+        return False
+    if matrix.dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return matrix.dtype == torch.float32
+
+
+class FrozenLinear:
+    """x Wᵀ + b, with W laid out once in the order that the CPU's kernel reads it. Gradients flow to x."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> None:
+        """`gelu` applies its tanh form to the result, and is for inference only."""
+        self.dtype = weight.dtype
+        self._bias, self._gelu, self._packed = bias, gelu, has_onednn(weight)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024) if self._packed else weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.dtype)
+        if not self._packed:
+            outputs = functional.linear(inputs, self._weight, self._bias)
+            return functional.gelu(outputs, approximate="tanh") if self._gelu else outputs
+        if inputs.requires_grad and torch.is_grad_enabled():
+            return _PackedProduct.apply(inputs, self)
+        then, form = ("gelu", "tanh") if self._gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, then, [], form)
+
+    @cached_property
+    def transposed(self) -> "FrozenLinear":
+        """x W, which carries a gradient back."""
+        return FrozenLinear((self._weight.to_dense() if self._packed else self._weight).T)
+
+
+class _PackedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, linear: FrozenLinear) -> Tensor:
+        context.linear = linear
+        return linear(inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.linear.transposed(gradient), None

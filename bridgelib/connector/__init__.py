@@ -1,0 +1,1 @@
+"""The connector, its token grids, and the ways to start it."""

@@ -1,0 +1,1 @@
+"""Users' files become one table of images and one of texts."""

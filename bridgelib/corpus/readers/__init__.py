@@ -1,0 +1,1 @@
+"""One small reader for each way that people keep captions and classes."""

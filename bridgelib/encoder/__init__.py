@@ -1,0 +1,1 @@
+"""Images and class names become SigLIP2 features."""

@@ -1,0 +1,18 @@
+"""Turn folder names into words."""
+
+import re
+from collections.abc import Sequence
+
+_CATALOGUE_NUMBER = re.compile(r"(n\d{8}|\d+)[._\- ]+(?=[^\W\d])")
+_WORD_JOINT = re.compile(r"_+|(?<=[a-z]{2})(?=[A-Z][a-z])")
+
+
+def readable_names(labels: Sequence[str]) -> list[str]:
+    """ "001.Black_footed_Albatross" and "SeaLake" become "Black footed Albatross" and "Sea Lake"."""
+    numbers = [found for label in labels if (found := _CATALOGUE_NUMBER.match(label))]
+    bare = [label[found.end() :] for label, found in zip(labels, numbers, strict=False)]
+    # A number is part of the name, as in "2_euros", unless all have one and they are written like a list's.
+    listed = any(found[0].startswith(("0", "n")) or "." in found[0] for found in numbers)
+    if listed and len(set(bare)) == len(labels):
+        labels = bare
+    return [" ".join(_WORD_JOINT.sub(" ", label).split()) or label for label in labels]

@@ -1,0 +1,1 @@
+"""The Parquet feature store, and extraction into it."""

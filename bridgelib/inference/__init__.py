@@ -1,0 +1,1 @@
+"""Bundles, and the classes that answer from them."""

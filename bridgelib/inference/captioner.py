@@ -1,0 +1,60 @@
+"""Caption images with a trained bundle."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from bridgelib.captioning.model import CONNECTOR_FILE, IMAGES_DECODED_AT_ONCE, CaptionModel
+from bridgelib.captioning.search import DecodeSettings
+from bridgelib.compute.runtime import Runtime, RuntimeSettings
+from bridgelib.connector.paired import PairedConnector
+from bridgelib.encoder.vision import VisionEncoder
+from bridgelib.inference.bundle import CAPTIONER, MANIFEST, read_manifest
+from bridgelib.inference.inputs import Images, each_image, in_batches
+from bridgelib.language.model import LanguageModel
+
+
+class Captioner:
+    def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
+        self.model, self.decode, self.low = model, decode, low
+        self.encoder = VisionEncoder(model.paired.encoder, model.lm.runtime)
+
+    @staticmethod
+    def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
+        model.save(folder)
+        backbones = {"encoder": asdict(model.paired.encoder.backbone), "lm": asdict(model.lm.backbone)}
+        CAPTIONER.save_json(folder / MANIFEST, backbones | {"decode": asdict(decode), "low": low})
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+        trust_remote_code: bool = False,
+    ) -> "Captioner":
+        """A bundle cannot allow its language model's own code to run: only the caller can."""
+        folder = Path(folder)
+        manifest, runtime = read_manifest(CAPTIONER, folder), Runtime.choose(RuntimeSettings(device, precision))
+        lm = LanguageModel.load(
+            PairedConnector.load(folder / CONNECTOR_FILE).lm, runtime, trust_remote_code=trust_remote_code
+        )
+        return cls(CaptionModel.load(folder, lm), DecodeSettings(**manifest["decode"]), low=manifest["low"])
+
+    def caption(
+        self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None
+    ) -> list[str]:
+        """A caption for each path or PIL image, and for each image in a folder. None keeps the bundle's setting."""
+        return list(self.stream(images, prompt=prompt, low=low, beams=beams))
+
+    def stream(
+        self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None
+    ) -> Iterator[str]:
+        """As `caption`, holding one batch at a time."""
+        decode = self.decode if beams is None else replace(self.decode, beams=beams)
+        for batch in in_batches(self.encoder.encode(each_image(images)), IMAGES_DECODED_AT_ONCE):
+            yield from self.model.answer(
+                batch, [prompt or ""] * len(batch), decode, low=self.low if low is None else low
+            )

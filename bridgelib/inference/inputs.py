@@ -1,0 +1,28 @@
+"""The images that a caller means."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from PIL import Image
+
+from bridgelib.images import ImageSource, images_under
+
+Images = ImageSource | Iterable[ImageSource]
+Item = TypeVar("Item")
+
+
+def each_image(images: Images) -> Iterator[ImageSource]:
+    """One image or many. A folder stands for the images in it, at any depth, in the order of their names."""
+    for image in [images] if isinstance(images, str | bytes | os.PathLike | Image.Image) else images:
+        if isinstance(image, str | os.PathLike) and os.path.isdir(image):
+            yield from images_under(Path(image))
+        else:
+            yield image
+
+
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -1,0 +1,1 @@
+"""A frozen language model: loading, probing, prompting and running it."""

@@ -1,0 +1,76 @@
+"""All that an experiment found, and its forms for DVC."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bridgelib.backbone import Backbone
+from bridgelib.corpus.table import Corpus
+from bridgelib.statistics.spectrum import Spectrum
+
+_DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class ClassFindings:
+    corpus: Corpus
+    images: Path  # the folder that the corpus's file names start from
+    results: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CaptionFindings:
+    corpus: Corpus
+    images: Path
+    results: dict[str, Any]
+    curves: dict[str, list[tuple[int, float]]]
+    vision: Spectrum
+    language: Spectrum
+
+    @property
+    def main(self) -> dict[str, Any]:
+        """The metrics and intervals of the token mode that the bundle uses."""
+        return dict(self.results["systems"][self.results["mode"]])
+
+
+@dataclass(frozen=True)
+class Findings:
+    captions: CaptionFindings | None
+    classes: ClassFindings | None
+    backbones: dict[str, Backbone]
+    params: dict[str, Any]
+
+    def metrics(self) -> dict[str, Any]:
+        found = {}
+        if self.captions:
+            systems, mode = self.captions.results["systems"], self.captions.results["mode"]
+            others = {name: _rounded(system["metrics"]) for name, system in systems.items() if name != mode}
+            found["captions"] = _rounded(systems[mode]["metrics"]) | others
+        if self.classes:
+            found["adapter"] = _rounded(self.classes.results["metrics"])
+        return found
+
+    def write_plots(self, folder: Path) -> None:
+        curves = self.captions.curves if self.captions else {}
+        methods = self.classes.results["methods"].values() if self.classes else ()
+        tables = {
+            "train_loss": [("step", "loss"), *curves.get("train_loss", ())],
+            "val_loss": [("step", "loss"), *curves.get("val_loss", ())],
+            "accuracy": [
+                ("shots", "accuracy"),
+                *(
+                    (shots, score["mean"])
+                    for method in list(methods)[:1]
+                    for shots, score in method["by_shots"].items()
+                ),
+            ],
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, rows in tables.items():
+            with (folder / f"{name}.csv").open("w", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _rounded(metrics: dict[str, float]) -> dict[str, Any]:
+    return {name: round(value, _DECIMALS) for name, value in metrics.items()}

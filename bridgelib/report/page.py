@@ -1,0 +1,75 @@
+"""The report: one HTML page that needs no network."""
+
+import re
+from collections import Counter
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path, PurePath
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from bridgelib.basics.formats import write_bytes
+from bridgelib.report import figures
+from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
+from bridgelib.report.verdict import caption_verdict, class_verdict
+
+_EXAMPLES = 3
+
+
+def write_page(findings: Findings, path: Path) -> None:
+    halves = {name: half for name, half in (("Captions", findings.captions), ("Classes", findings.classes)) if half}
+    verdict = [
+        *(caption_verdict(findings.captions) if findings.captions else ()),
+        *(class_verdict(findings.classes) if findings.classes else ()),
+    ]
+    files = cache(lambda name: {image.hash: image.file for image in halves[name].corpus.images})
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.globals.update(
+        figures=figures,
+        file=lambda half, image: files(half)[image],
+        thumbnail=lambda half, image, side: figures.thumbnail(halves[half].images / files(half)[image], side),
+    )
+    page = templates.get_template("page.html").render(
+        findings=findings,
+        halves=halves,
+        verdict=sorted(verdict, key=lambda sentence: sentence.tone != "alarm"),
+        examples=_examples(findings.captions) if findings.captions else {},
+        counts={name: _counts(half) for name, half in halves.items()},
+        settings=_settings(findings.params),
+        models={role: f"{_portable(model.id)} at {model.revision}" for role, model in findings.backbones.items()},
+        versions={name: version(name) for name in ("torch", "transformers", "numpy", "pillow")},
+    )
+    write_bytes(path, page.encode())
+
+
+def _examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
+    ranked = sorted(found.results["items"], key=lambda item: -item["cider"])
+    count = max(1, min(_EXAMPLES, len(ranked) // 3))
+    middle = (len(ranked) - count) // 2
+    return {"Best": ranked[:count], "Typical": ranked[middle : middle + count], "Worst": ranked[-count:]}
+
+
+def _counts(half: CaptionFindings | ClassFindings) -> dict[str, int]:
+    return Counter(image.split for image in half.corpus.images) | Counter(texts=len(half.corpus.texts))
+
+
+def _settings(params: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: ", ".join(f"{name}={text}" for name, text in _settings(value).items())
+        if isinstance(value, dict)
+        else _portable(value)
+        for key, value in params.items()
+    }
+
+
+def _portable(value: Any) -> str:
+    """A report is passed around, so an absolute path is cut to its last part."""
+    if isinstance(value, str) and re.match(r"[/~]", value):
+        return f"…/{PurePath(value).name}"
+    return "null" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Streamed moments and principal axes."""

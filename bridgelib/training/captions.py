@@ -1,0 +1,65 @@
+"""Train the connector and the prompt through the frozen language model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bridgelib.basics.errors import BridgeError, require_at_least
+from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.training.batches import plan_batches
+from bridgelib.training.loop import Watch, optimise
+from bridgelib.training.state import TrainingState
+
+
+@dataclass
+class TrainSettings:
+    epochs: int = 3
+    lr: float = 1e-3
+    prompt_lr: float = 1e-2
+    weight_decay: float = 0.05
+    batch_size: int = 8
+    max_tokens: int = 2048
+    mixed_modes: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "max_tokens"):
+            require_at_least(f"train.{name}", getattr(self, name), 1)
+        for name in ("lr", "prompt_lr", "weight_decay"):
+            require_at_least(f"train.{name}", getattr(self, name), 0)
+        if not 0 <= self.mixed_modes <= 1:
+            raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
+
+
+def train_captioner(
+    train: CaptionSet,
+    val: CaptionSet | None,
+    settings: TrainSettings,
+    *,
+    low: bool = False,
+    seed: int = 0,
+    watch: Watch = Watch(),
+) -> TrainingState:
+    """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other."""
+    model = train.model
+    model.longest_answer = max(len(turn.answer) for example in train.examples for turn in example.turns)
+    plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
+    switched = np.random.default_rng([seed, 1]).permutation(len(plan)) < settings.mixed_modes * len(plan)
+
+    def backward(step: int) -> float:
+        members = plan[step].tolist()
+        tokens, total = train.answer_tokens(members), 0.0
+        for part in train.passes(members):
+            loss = train.losses(part, low=low != bool(switched[step])).sum() / tokens
+            loss.backward()
+            total += loss.item()
+        return total
+
+    weights = list(model.connector.parameters())
+    groups = [
+        {"params": [w for w in weights if w.ndim > 1], "lr": settings.lr, "weight_decay": settings.weight_decay},
+        {"params": [w for w in weights if w.ndim <= 1], "lr": settings.lr, "weight_decay": 0.0},
+        {"params": [model.offsets], "lr": settings.prompt_lr, "weight_decay": 0.0},
+    ]
+    epoch = len(plan) // settings.epochs
+    validate = (lambda: val.mean_loss(low=low)) if val else None
+    return optimise("train", model, groups, len(plan), backward, watch, validate, range(epoch, len(plan) + 1, epoch))

@@ -1,0 +1,244 @@
+# Each stage lists the code that it imports, the params that it is handed, and its files. Tests check all three.
+stages:
+  prepare_captions:
+    cmd: python -m stages.prepare_captions
+    params: [data]
+    deps: [
+      stages/prepare_captions.py, stages/__init__.py, stages/harness, bridgelib/basics, bridgelib/corpus,
+      bridgelib/encoder/class_names.py, bridgelib/images.py,
+    ]
+    outs:
+      - data/corpus/captions
+      - .links/caption-source: &link {cache: false, persist: true} # see stages/harness/links.py
+      - .links/caption-images: *link
+
+  prepare_classes:
+    cmd: python -m stages.prepare_classes
+    params: [data]
+    deps: [
+      stages/prepare_classes.py, stages/__init__.py, stages/harness, bridgelib/basics, bridgelib/corpus,
+      bridgelib/encoder/class_names.py, bridgelib/images.py,
+    ]
+    outs:
+      - data/corpus/classes
+      - .links/class-source: *link
+      - .links/class-images: *link
+      - .links/class-names: *link
+
+  pin_encoder:
+    cmd: python -m stages.pin_encoder
+    params: [encoder]
+    deps: [
+      conf/encoder,
+      stages/pin_encoder.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/encoder/spec.py,
+    ]
+    outs:
+      - data/backbones/encoder.json
+      - .links/encoder: *link
+
+  pin_lm:
+    cmd: python -m stages.pin_lm
+    params: [lm, trust_remote_code, features, connector, prompt]
+    deps: [
+      conf/lm, data/corpus/captions, data/backbones/encoder.json,
+      stages/pin_lm.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/captioning/preflight.py, bridgelib/captioning/turns.py, bridgelib/connector/grid.py,
+      bridgelib/corpus/table.py, bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/images.py,
+      bridgelib/language/description.py, bridgelib/language/template.py, bridgelib/language/tree.py,
+    ]
+    outs:
+      - data/backbones/lm.json
+      - .links/lm: *link
+
+  language_statistics:
+    cmd: python -m stages.language_statistics
+    params: [lm, trust_remote_code, statistics, runtime]
+    deps: [
+      conf/lm, data/backbones/lm.json,
+      stages/language_statistics.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/compute/runtime.py, bridgelib/language/description.py, bridgelib/language/model.py,
+      bridgelib/statistics,
+    ]
+    outs:
+      - data/statistics/language.safetensors
+
+  extract_captions:
+    cmd: python -m stages.extract_captions
+    params: [features, runtime]
+    deps: [
+      data/corpus/captions/images.parquet, data/backbones/encoder.json,
+      stages/extract_captions.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
+      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/vision.py, bridgelib/features,
+      bridgelib/images.py,
+    ]
+    outs:
+      - data/features/captions
+
+  vision_statistics:
+    cmd: python -m stages.vision_statistics
+    params: [statistics, connector]
+    deps: [
+      data/corpus/captions/images.parquet, data/features/captions,
+      stages/vision_statistics.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/connector/grid.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/features/shard.py,
+      bridgelib/features/store.py, bridgelib/statistics,
+    ]
+    outs:
+      - data/statistics/vision.safetensors
+
+  init:
+    cmd: python -m stages.init
+    params: [init, connector, seed]
+    deps: [
+      data/statistics/language.safetensors, data/statistics/vision.safetensors,
+      stages/init.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/connector, bridgelib/encoder/spec.py, bridgelib/statistics/spectrum.py,
+    ]
+    outs:
+      - data/models/initial.safetensors
+
+  align:
+    cmd: python -m stages.align
+    params: [align, connector, trust_remote_code, runtime, seed]
+    deps: [
+      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/initial.safetensors,
+      stages/align.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/compute/runtime.py, bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
+      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py,
+      bridgelib/language/description.py, bridgelib/language/model.py, bridgelib/language/template.py,
+      bridgelib/training,
+    ]
+    outs:
+      - data/models/aligned.safetensors
+      - data/results/align-curve.json
+
+  train:
+    cmd: python -m stages.train
+    params: [train, prompt, connector, trust_remote_code, runtime, seed]
+    deps: [
+      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/aligned.safetensors,
+      stages/train.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
+      bridgelib/connector/paired.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
+      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language,
+      bridgelib/training,
+    ]
+    outs:
+      - data/models/trained
+      - data/results/train-curve.json
+
+  evaluate_captions:
+    cmd: python -m stages.evaluate_captions
+    params: [decode, connector, trust_remote_code, runtime, init, align, train]
+    deps: [
+      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/trained,
+      stages/evaluate_captions.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
+      bridgelib/connector/paired.py, bridgelib/corpus/scenes.py, bridgelib/corpus/table.py,
+      bridgelib/encoder/blocks.py, bridgelib/encoder/patches.py, bridgelib/encoder/spec.py,
+      bridgelib/encoder/vision.py, bridgelib/evaluation, bridgelib/features/shard.py, bridgelib/features/store.py,
+      bridgelib/images.py, bridgelib/inference, bridgelib/language,
+    ]
+    outs:
+      - data/models/captioner
+      - data/results/captions.json
+
+  extract_classes:
+    cmd: python -m stages.extract_classes
+    params: [features, runtime]
+    deps: [
+      data/corpus/classes/images.parquet, data/backbones/encoder.json,
+      stages/extract_classes.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
+      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/vision.py, bridgelib/features,
+      bridgelib/images.py,
+    ]
+    outs:
+      - data/features/classes
+
+  anchors:
+    cmd: python -m stages.anchors
+    params: [anchors, runtime]
+    deps: [
+      data/corpus/classes, data/backbones/encoder.json,
+      stages/anchors.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/anchors.py, bridgelib/encoder/blocks.py,
+      bridgelib/encoder/spec.py, bridgelib/encoder/text.py,
+    ]
+    outs:
+      - data/features/anchors.safetensors
+
+  fit_adapter:
+    cmd: python -m stages.fit_adapter
+    params: [adapter, seed]
+    deps: [
+      data/corpus/classes, data/features/classes, data/features/anchors.safetensors,
+      stages/fit_adapter.py, stages/__init__.py, stages/harness, bridgelib/adapter, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute/linear.py, bridgelib/corpus/table.py, bridgelib/encoder/anchors.py,
+      bridgelib/encoder/spec.py, bridgelib/features/shard.py, bridgelib/features/store.py,
+    ]
+    outs:
+      - data/models/adapter.safetensors
+
+  evaluate_adapter:
+    cmd: python -m stages.evaluate_adapter
+    params: [adapter, comparison, seed]
+    deps: [
+      data/corpus/classes, data/features/classes, data/features/anchors.safetensors, data/models/adapter.safetensors,
+      stages/evaluate_adapter.py, stages/__init__.py, stages/harness, bridgelib/adapter, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder,
+      bridgelib/evaluation/classes.py, bridgelib/evaluation/comparison.py, bridgelib/evaluation/intervals.py,
+      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
+      bridgelib/inference,
+    ]
+    outs:
+      - data/models/classifier
+      - data/results/classes.json
+
+  report:
+    cmd: python -m stages.report
+    params: &all_params [
+      data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt, align, train,
+      decode, anchors, adapter, comparison, runtime,
+    ]
+    deps: [
+      data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
+      data/statistics/language.safetensors, data/statistics/vision.safetensors, data/results/align-curve.json,
+      data/results/train-curve.json, data/results/captions.json, data/results/classes.json,
+      stages/report.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/corpus/table.py, bridgelib/evaluation/results.py, bridgelib/images.py, bridgelib/report,
+      bridgelib/statistics/spectrum.py,
+    ]
+    outs:
+      - data/reports/report.html
+      - data/reports/plots
+    metrics:
+      - data/reports/metrics.json: {cache: false}
+
+  track:
+    cmd: python -m stages.track
+    params: *all_params
+    deps: [
+      data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
+      data/results/align-curve.json, data/results/train-curve.json, data/reports/metrics.json,
+      data/reports/report.html, params.yaml,
+      stages/track.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/corpus/table.py, bridgelib/evaluation/results.py,
+    ]
+    outs:
+      # Neither Git nor the cache keeps this, so each clone and each queued experiment logs its own run.
+      - data/tracked.txt: {cache: false, persist: true}
+
+plots:
+  - Loss:
+      x: step
+      y:
+        data/reports/plots/train_loss.csv: loss
+        data/reports/plots/val_loss.csv: loss
+      y_label: nats a token
+  - Accuracy by shots:
+      x: shots
+      y:
+        data/reports/plots/accuracy.csv: accuracy

@@ -1,0 +1,79 @@
+data:
+  captions: demo    # demo, null to skip this half, or a caption file or folder (docs/data.md)
+  images: null      # the images' folder, where it cannot be told from the table
+  classes: demo     # demo, null, a folder with one folder a class, or a table of image,label[,split]
+  class_names: null # a table of label,name, for labels that do not read well
+  limit: null       # at most this many images a split, a seeded sample; null for all
+  on_error: stop    # stop or skip, for missing or unreadable images and rows without text
+  seed: 0           # of the splits, the sample and the demo's scenes
+  columns:          # a table's column names, where they are not the usual ones
+    image: null
+    caption: null
+    question: null
+    label: null
+    split: null
+
+encoder: siglip2-224     # a preset in conf/encoder, a hub id or a folder
+lm: smollm2-135m         # a preset in conf/lm, a hub id or a folder
+trust_remote_code: false # whether the language model may run code from its own repository
+init: portal             # portal or random
+seed: 0                  # of the start, the order of batches and the adapter's shots
+
+features:
+  layer: null      # an index into the encoder's hidden states, such as -2; null is after the final LayerNorm
+  max_patches: 576 # NaFlex only: the most patches an image gets
+  square: false    # NaFlex only: squash every image to a square grid
+
+statistics:
+  images: 1000 # training images that PORTAL measures
+  rank: 512    # principal axes that it matches
+
+connector:
+  tokens: full # full, or low for two thirds of each side
+  shuffle: 2   # each block of this many patches a side becomes one token
+  hidden: null # width of the hidden layer; null is the language model's
+
+prompt:
+  text: Describe the image. # follows the image, in rows that have no question of their own
+  chat_template: true       # use the tokenizer's chat template, if it has one
+  learned: true             # train offsets on the prompt's embeddings
+
+align:
+  epochs: 6 # passes of lexical alignment; 0 turns it off
+  lr: 0.001 # peak learning rate
+
+train:
+  epochs: 3          # passes through the language model; the best by val loss is kept
+  lr: 0.001          # the connector's peak learning rate
+  prompt_lr: 0.01    # the learned prompt's
+  weight_decay: 0.05 # on the connector's matrices
+  batch_size: 8      # images a step, each with its captions
+  max_tokens: 2048   # tokens in one pass; a larger step is split, which saves memory
+  mixed_modes: 0.0   # share of the steps that use the other token mode
+
+decode:
+  beams: 3            # 1 is greedy
+  length_penalty: 1.0 # higher favours longer captions
+  max_tokens: null    # null is the longest training caption's length
+
+anchors:
+  templates: # a class's anchor is the mean over these, with its name for {}
+    - a photo of a {}.
+    - this is a photo of {}.
+    - "{}"
+
+adapter:
+  shots: 16         # training images a class
+  tuned: true       # choose the settings from the shots; false uses the last three here
+  rank: null        # the most it may be; null is the number of classes if tuned, else 8
+  weight_decay: 1.0 # pull toward the identity
+  epochs: 300       # full-batch steps
+  lr: 0.01          # learning rate
+
+comparison:
+  seeds: 3 # draws of the shots
+  baselines: [fixed_defaults, full, linear_probe, clip_adapter, tip_adapter, gda] # beside zero-shot
+
+runtime:
+  device: auto    # auto, cpu, cuda or mps
+  precision: auto # bf16 or fp32; auto is bf16 where the hardware has it

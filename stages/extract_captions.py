@@ -1,0 +1,16 @@
+"""Encode the captioned images: patch features and pooled embeddings."""
+
+from stages.extraction import Settings, extract_corpus
+from stages.harness import paths
+from stages.harness.stage import Job, Metrics, stage
+
+
+@stage
+def main(settings: Settings, job: Job) -> Metrics:
+    return extract_corpus(
+        settings, job, paths.CAPTION_CORPUS, paths.CAPTION_IMAGES, paths.CAPTION_FEATURES, patches=True
+    )
+
+
+if __name__ == "__main__":
+    main()

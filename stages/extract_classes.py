@@ -1,0 +1,14 @@
+"""Encode the labelled images. The adapter needs only their pooled embeddings."""
+
+from stages.extraction import Settings, extract_corpus
+from stages.harness import paths
+from stages.harness.stage import Job, Metrics, stage
+
+
+@stage
+def main(settings: Settings, job: Job) -> Metrics:
+    return extract_corpus(settings, job, paths.CLASS_CORPUS, paths.CLASS_IMAGES, paths.CLASS_FEATURES, patches=False)
+
+
+if __name__ == "__main__":
+    main()

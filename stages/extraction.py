@@ -1,0 +1,28 @@
+"""What the two extraction stages share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bridgelib.backbone import Backbone
+from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.corpus.table import load_images
+from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.features.extraction import extract
+from stages.harness import paths, work
+from stages.harness.stage import Job, Metrics
+
+
+@dataclass
+class Settings:
+    features: FeatureSettings
+    runtime: RuntimeSettings
+
+
+def extract_corpus(settings: Settings, job: Job, corpus: Path, root: Path, store: Path, *, patches: bool) -> Metrics:
+    spec = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
+    images = {image.hash: root / image.file for image in load_images(corpus)}
+    pool = work.FEATURE_POOL / job.declaration.library_digest()[:16]
+    return {
+        "images": len(images),
+        "encoded": extract(images, spec, take_over_process(settings.runtime), store, pool, patches=patches),
+    }

@@ -1,0 +1,1 @@
+"""What connects a stage to Hydra, DVC and MLflow."""

@@ -1,0 +1,28 @@
+"""Build the connector's starting weights from the two sides' statistics."""
+
+from dataclasses import dataclass
+
+from bridgelib.connector.grid import ConnectorSettings
+from bridgelib.connector.start import start_connector
+from bridgelib.statistics.spectrum import Spectrum
+from stages.harness import paths
+from stages.harness.stage import Job, Metrics, stage
+
+
+@dataclass
+class Settings:
+    init: str
+    connector: ConnectorSettings
+    seed: int
+
+
+@stage
+def main(settings: Settings, job: Job) -> Metrics:
+    vision, language = Spectrum.load(paths.VISION_STATS), Spectrum.load(paths.LANGUAGE_STATS)
+    connector = start_connector(settings.init, vision, language, settings.connector, settings.seed)
+    connector.save(paths.INITIAL_CONNECTOR)
+    return {"parameters": sum(weight.numel() for weight in connector.module.parameters())}
+
+
+if __name__ == "__main__":
+    main()

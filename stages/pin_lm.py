@@ -1,0 +1,37 @@
+"""Name the language model exactly, download it, and check that the texts fit it."""
+
+from dataclasses import dataclass
+
+from bridgelib.backbone import Backbone
+from bridgelib.captioning.preflight import require_texts_fit
+from bridgelib.captioning.turns import Prompter, PromptSettings
+from bridgelib.connector.grid import ConnectorSettings
+from bridgelib.corpus.table import Corpus
+from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.language.description import Description
+from stages.harness import paths
+from stages.harness.presets import Preset
+from stages.harness.stage import Job, stage
+
+
+@dataclass
+class Settings:
+    lm: str
+    trust_remote_code: bool
+    features: FeatureSettings
+    connector: ConnectorSettings
+    prompt: PromptSettings
+
+
+@stage
+def main(settings: Settings, job: Job) -> None:
+    backbone = Preset.named("lm", settings.lm).pin(paths.LM_FOLDER)
+    lm = Description.load(backbone, trust_remote_code=settings.trust_remote_code)
+    encoder = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
+    corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm.tokenizer, settings.prompt)
+    require_texts_fit(corpus, paths.CAPTION_IMAGES, encoder, settings.connector.shuffle, prompter, lm)
+    backbone.save(paths.LM)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Write metrics.json, the plots' data and the HTML report."""
+
+from bridgelib.backbone import Backbone
+from bridgelib.basics.formats import write_json
+from bridgelib.corpus.table import Corpus
+from bridgelib.evaluation import results
+from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
+from bridgelib.report.page import write_page
+from bridgelib.statistics.spectrum import Spectrum
+from stages.harness import paths
+from stages.harness.all_params import Settings
+from stages.harness.declaration import is_off
+from stages.harness.stage import Job, joining_stage
+
+
+@joining_stage
+def main(settings: Settings, job: Job) -> None:
+    captions = classes = None
+    backbones = {"encoder": Backbone.load(paths.ENCODER)}
+    if not is_off(paths.CAPTION_RESULTS):
+        backbones["language model"] = Backbone.load(paths.LM)
+        captions = CaptionFindings(
+            Corpus.load(paths.CAPTION_CORPUS),
+            paths.CAPTION_IMAGES,
+            results.CAPTION_RESULTS.load_json(paths.CAPTION_RESULTS),
+            curves=results.CURVE.load_json(paths.ALIGN_CURVE) | results.CURVE.load_json(paths.TRAIN_CURVE),
+            vision=Spectrum.load(paths.VISION_STATS),
+            language=Spectrum.load(paths.LANGUAGE_STATS),
+        )
+    if not is_off(paths.CLASS_RESULTS):
+        classes = ClassFindings(
+            Corpus.load(paths.CLASS_CORPUS), paths.CLASS_IMAGES, results.CLASS_RESULTS.load_json(paths.CLASS_RESULTS)
+        )
+    findings = Findings(captions, classes, backbones, job.params)
+    write_json(paths.METRICS, findings.metrics())
+    findings.write_plots(paths.PLOTS)
+    write_page(findings, paths.REPORT)
+
+
+if __name__ == "__main__":
+    main()
