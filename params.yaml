@@ -31,7 +31,7 @@ statistics:
 connector:
   tokens: full # full, or low for two thirds of each side
   shuffle: 2   # each block of this many patches a side becomes one token
-  hidden: null # width of the hidden layer; null is the language model's
+  hidden: null # width of the hidden layer; null is 1536, or the language model's width if that is more
 
 prompt:
   text: Describe the image. # follows the image, in rows that have no question of their own

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bridgelib.basics.errors import BridgeError
+from bridgelib.basics.startup import start_quickly
 
 Answers = Callable[
     [Iterable[Path]], Iterable[tuple[dict[str, Any], str]]
@@ -18,6 +19,7 @@ Answers = Callable[
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    start_quickly()
     try:
         return int(options.run(options))
     except BrokenPipeError:  # as when piped into `head`

@@ -1,1 +1,1 @@
-"""Errors, stored formats, folder listings and progress bars. Every stage depends on these: keep them small."""
+"""What every stage needs: errors, stored formats, progress bars. An edit here runs the whole pipeline again."""

@@ -19,11 +19,12 @@ class _TokenLosses(torch.autograd.Function):
         losses = logits.new_empty(len(logits), dtype=torch.float32)
         gradient = torch.empty_like(logits) if context.needs_input_grad[0] else None
         step = max(1, _VALUES_AT_ONCE.get(logits.device.type, 1 << 26) // logits.shape[1])
+        buffers = losses.new_empty(2, min(step, len(logits)), logits.shape[1])
         for start in range(0, len(logits), step):
             part = slice(start, start + step)
-            scores = logits[part].float()
+            scores, probabilities = buffers[:, : len(logits) - start]
+            torch.softmax(scores.copy_(logits[part]), -1, out=probabilities)
             right = torch.arange(len(scores), device=scores.device), targets[part]
-            probabilities = scores.softmax(-1)
             # Measured from the likeliest token, whose probability cannot underflow.
             losses[part] = scores.amax(-1) - probabilities.amax(-1).log() - scores[right]
             if gradient is not None:

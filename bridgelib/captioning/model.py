@@ -83,7 +83,7 @@ class CaptionModel(nn.Module):
         for row, (stem, own) in enumerate(groups):
             trees.append(tree := TokenTree[Token](len(stem)))
             places += [(row, place) for turn in own for place in tree.add(turn.inputs())[-len(turn.answer) :]]
-        texts = self._embed([token for tree in trees for token in tree.tokens]).split(
+        texts = self.embed([token for tree in trees for token in tree.tokens]).split(
             [len(tree.nodes) for tree in trees]
         )
         embeds = nn.utils.rnn.pad_sequence(
@@ -97,7 +97,7 @@ class CaptionModel(nn.Module):
     def answer(
         self, images: Sequence[Encoded], questions: Sequence[str], settings: DecodeSettings, *, low: bool = False
     ) -> list[str]:
-        prompts = {question: self._embed(self.prompter.tokens(question)) for question in set(questions)}
+        prompts = {question: self.embed(self.prompter.tokens(question)) for question in set(questions)}
         prefixes = [
             torch.cat([stem, prompts[question]])
             for stem, question in zip(self._stems(images, low), questions, strict=True)
@@ -133,6 +133,6 @@ class CaptionModel(nn.Module):
         opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))
         return [torch.cat([opening, tokens]) for tokens in soft]
 
-    def _embed(self, tokens: Sequence[Token]) -> Tensor:
+    def embed(self, tokens: Sequence[Token]) -> Tensor:
         ids, slots = torch.tensor(tokens, device=self.offsets.device).T
         return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 _LEAST_IMAGES, _MOST_WORDS = 3, 4096
 _COUNT_DISCOUNT, _MOST_IDF = 0.6, 2.0
-_SHARPNESS, _PULL = 15.0, 5.0
+_SHARPNESS, _PULL = 15.0, 2.0
 
 
 class Lexicon:

@@ -12,6 +12,7 @@ from bridgelib.encoder.spec import EncoderSpec
 from bridgelib.statistics.spectrum import Spectrum
 
 MAX_GAIN = 100.0
+_USUAL_HIDDEN = 1536
 
 
 def portal_map(source: Spectrum, target: Spectrum) -> tuple[np.ndarray, np.ndarray]:
@@ -27,7 +28,7 @@ def start_connector(
 ) -> PairedConnector:
     require_choice("init", init, ("portal", "random"))
     width, shuffle = len(language.mean), vision.source["shuffle"]
-    hidden = settings.hidden or width
+    hidden = settings.hidden or max(width, _USUAL_HIDDEN)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         module = Connector(len(vision.mean) // shuffle**2, hidden, width, language.mean_norm, shuffle=shuffle)

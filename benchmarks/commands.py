@@ -1,0 +1,52 @@
+"""Whole commands, start-up included. Run as a module, this is the script that a user of transformers would write."""
+
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from benchmarks.case import Bench, Case, Work
+
+_BEAMS, _BATCH = 3, 32
+
+
+def _timed(*command: object, items: int = 1, repeats: int = 1) -> Work:
+    return Work(
+        partial(subprocess.run, list(map(str, command)), check=True, capture_output=True), items, repeats=repeats
+    )
+
+
+def stock_script(bench: Bench, images: int) -> Work:
+    return _timed(
+        sys.executable,
+        "-m",
+        __name__,
+        bench.bundle,
+        *bench.images(images).values(),
+        items=images,
+        repeats=1 + 2 // images,
+    )
+
+
+def caption_command(bench: Bench, images: int) -> Work:
+    options = ("caption", "--model", bench.bundle, "--beams", _BEAMS, *bench.images(images).values())
+    return _timed(Path(sys.executable).with_name("bridgelib"), *options, items=images, repeats=1 + 2 // images)
+
+
+CASES = {
+    f"command-{count}": Case(
+        f"`bridgelib caption`, {count} at once",
+        "images",
+        partial(stock_script, images=count),
+        partial(caption_command, images=count),
+    )
+    for count in (1, 100)
+}
+
+if __name__ == "__main__":
+    from benchmarks.captions import stock_captioner
+
+    bundle, *paths = map(Path, sys.argv[1:])
+    stock, max_tokens = stock_captioner(Bench(Path(), bundle))
+    for start in range(0, len(paths), _BATCH):
+        print(*stock.caption(paths[start : start + _BATCH], _BEAMS, max_tokens), sep="\n")

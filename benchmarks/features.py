@@ -1,0 +1,143 @@
+"""Extraction, reading and statistics."""
+
+import random
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from benchmarks.case import Bench, Case, Work
+from benchmarks.stock import StockVision
+from bridgelib.compute.runtime import take_over_process
+from bridgelib.connector.grid import pixel_shuffle
+from bridgelib.connector.start import portal_map
+from bridgelib.encoder.spec import Encoded
+from bridgelib.encoder.vision import VisionEncoder
+from bridgelib.features.extraction import extract
+from bridgelib.features.shard import shard_bytes
+from bridgelib.features.store import FeatureStore
+from bridgelib.inference.inputs import in_batches
+from bridgelib.statistics.settings import StatisticsSettings
+from bridgelib.statistics.vision import vision_spectrum
+
+_STOCK_BATCH = 8
+_TOWER_FLOP = 2 * 196 * 12 * 12 * 768**2  # an image through the base tower's twelve layers
+_LARGE_IMAGES, _LARGE_SIDE, _RANK = 2000, 24, 512
+
+
+def _to_parquet(bench: Bench, encode: Callable[[Sequence[Path]], tuple[np.ndarray, np.ndarray]]) -> Work:
+    paths = list(bench.images(128).values())
+
+    def run() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for number, batch in enumerate(in_batches(paths, _STOCK_BATCH)):
+                patches, pooled = encode(batch)
+                table = pa.table({"patches": [row.tobytes() for row in patches], "pooled": list(pooled)})
+                pq.write_table(table, Path(scratch, f"{number}.parquet"), compression="none")
+
+    encode(paths[:_STOCK_BATCH])
+    return Work(run, len(paths))
+
+
+def stock_extraction(bench: Bench) -> Work:
+    stock = StockVision(bench)
+
+    def encode(paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
+        output = stock(paths)
+        return output.last_hidden_state.half().cpu().numpy(), output.pooler_output.float().cpu().numpy()
+
+    return _to_parquet(bench, encode)
+
+
+def openvino_extraction(bench: Bench) -> Work:
+    import openvino
+
+    stock = StockVision(bench)
+    example = stock.pixels(list(bench.images(_STOCK_BATCH).values()))
+    model = openvino.convert_model(torch.export.export(stock.tower.float().cpu(), (example,), {"return_dict": False}))
+    compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
+
+    def encode(paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
+        output = compiled(stock.pixels(paths).numpy())
+        return output[0].astype(np.float16), output[1]
+
+    return _to_parquet(bench, encode)
+
+
+def our_extraction(bench: Bench) -> Work:
+    """Loading the encoder's weights is timed too."""
+    runtime, images = take_over_process(), bench.images(512)
+    VisionEncoder(bench.encoder, runtime)
+
+    def run() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            extract(images, bench.encoder, runtime, Path(scratch, "store"), Path(scratch, "pool"), patches=True)
+
+    return Work(run, len(images), _TOWER_FLOP * len(images))
+
+
+def _large_store(bench: Bench) -> tuple[FeatureStore, list[str]]:
+    """Images of 576 patches, each a random draw of real patches: the arithmetic is the same as on real grids."""
+    folder, names = bench.folder / "large", [f"{number:064x}" for number in range(_LARGE_IMAGES)]
+    if not folder.exists():
+        real, generator = FeatureStore(bench.folder / "features"), np.random.default_rng(0)
+        patches = np.concatenate([real[image].patches.reshape(-1, 768) for image in bench.images(256)])
+        folder.mkdir()
+        shards: list[dict[str, Any]] = []
+        for members in in_batches(names, 64):
+            grids = patches[generator.integers(len(patches), size=(len(members), _LARGE_SIDE, _LARGE_SIDE))]
+            images = {
+                name: Encoded(grid, grid[0, 0].astype(np.float32)) for name, grid in zip(members, grids, strict=True)
+            }
+            shards.append({"file": f"{len(shards)}.parquet", "rows": len(members)})
+            (folder / shards[-1]["file"]).write_bytes(shard_bytes(images, patches=True))
+        FeatureStore.describe(folder, bench.encoder, "bf16", shards)
+    return FeatureStore(folder), names
+
+
+def stacked_pca(bench: Bench) -> Work:
+    store, names = _large_store(bench)
+
+    def run() -> None:
+        tokens = torch.cat([torch.tensor(pixel_shuffle(store[name].patches, 2)).flatten(0, 1) for name in names])
+        torch.pca_lowrank(tokens.float(), q=_RANK)
+
+    return Work(run, len(names))
+
+
+def our_statistics(bench: Bench) -> Work:
+    store, names = _large_store(bench)
+
+    def run() -> None:
+        spectrum = vision_spectrum(store, names, 2, StatisticsSettings(len(names), _RANK))
+        portal_map(spectrum, spectrum)
+
+    return Work(run, len(names))
+
+
+def shuffled_reading(bench: Bench) -> Work:
+    """Each read is the first from its shard, as in a store too large for any footer to be remembered."""
+    names = random.Random(0).sample(list(bench.images(256)), 256)
+    stores = [FeatureStore(bench.folder / "features") for _ in names]
+    return Work(lambda: [store[name].patches.shape for store, name in zip(stores, names, strict=True)], len(names))
+
+
+def training_on_images(bench: Bench) -> Work:
+    from benchmarks.captions import our_training
+
+    return Work(our_training(bench, each=1).run, 256)
+
+
+CASES = {
+    "extract": Case("extraction, files to Parquet", "images", stock_extraction, our_extraction),
+    "openvino": Case("extraction, against OpenVINO bf16", "images", openvino_extraction, our_extraction),
+    "statistics": Case("statistics and PORTAL, against pca_lowrank", "images", stacked_pca, our_statistics),
+    "read": Case(
+        "shuffled reading, against our training on one caption", "images", training_on_images, shuffled_reading
+    ),
+}
