@@ -70,8 +70,8 @@ stages:
       data/corpus/captions/images.parquet, data/backbones/encoder.json,
       stages/extract_captions.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
       bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
-      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/vision.py, bridgelib/features,
-      bridgelib/images.py,
+      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/stock.py,
+      bridgelib/encoder/vision.py, bridgelib/features, bridgelib/images.py,
     ]
     outs:
       - data/features/captions
@@ -108,7 +108,8 @@ stages:
       bridgelib/compute/runtime.py, bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
       bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py,
       bridgelib/language/description.py, bridgelib/language/model.py, bridgelib/language/template.py,
-      bridgelib/training,
+      bridgelib/training/alignment.py, bridgelib/training/batches.py, bridgelib/training/loop.py,
+      bridgelib/training/state.py,
     ]
     outs:
       - data/models/aligned.safetensors
@@ -123,23 +124,42 @@ stages:
       bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
       bridgelib/connector/paired.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
       bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language,
-      bridgelib/training,
+      bridgelib/training/batches.py, bridgelib/training/captions.py, bridgelib/training/loop.py,
+      bridgelib/training/state.py,
     ]
     outs:
       - data/models/trained
       - data/results/train-curve.json
 
-  evaluate_captions:
-    cmd: python -m stages.evaluate_captions
-    params: [decode, connector, trust_remote_code, runtime, init, align, train]
+  lora:
+    cmd: python -m stages.lora
+    params: [lora, train, prompt, connector, trust_remote_code, runtime, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/trained,
+      stages/lora.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
+      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
+      bridgelib/connector/paired.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
+      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language,
+      bridgelib/training,
+    ]
+    outs:
+      - data/models/tuned
+      - data/results/lora-curve.json
+
+  evaluate_captions:
+    cmd: python -m stages.evaluate_captions
+    params: [decode, connector, trust_remote_code, runtime, init, align, train, lora]
+    deps: [
+      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/tuned,
       stages/evaluate_captions.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
       bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
       bridgelib/connector/paired.py, bridgelib/corpus/scenes.py, bridgelib/corpus/table.py,
       bridgelib/encoder/blocks.py, bridgelib/encoder/patches.py, bridgelib/encoder/spec.py,
-      bridgelib/encoder/vision.py, bridgelib/evaluation, bridgelib/features/shard.py, bridgelib/features/store.py,
-      bridgelib/images.py, bridgelib/inference, bridgelib/language,
+      bridgelib/encoder/stock.py, bridgelib/encoder/vision.py, bridgelib/evaluation/caption_scores.py,
+      bridgelib/evaluation/captions.py, bridgelib/evaluation/intervals.py, bridgelib/evaluation/results.py,
+      bridgelib/evaluation/words.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
+      bridgelib/inference/bundle.py, bridgelib/inference/captioner.py, bridgelib/inference/inputs.py,
+      bridgelib/language,
     ]
     outs:
       - data/models/captioner
@@ -152,8 +172,8 @@ stages:
       data/corpus/classes/images.parquet, data/backbones/encoder.json,
       stages/extract_classes.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
       bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
-      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/vision.py, bridgelib/features,
-      bridgelib/images.py,
+      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/stock.py,
+      bridgelib/encoder/vision.py, bridgelib/features, bridgelib/images.py,
     ]
     outs:
       - data/features/classes
@@ -191,7 +211,7 @@ stages:
       bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder,
       bridgelib/evaluation/classes.py, bridgelib/evaluation/comparison.py, bridgelib/evaluation/intervals.py,
       bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
-      bridgelib/inference,
+      bridgelib/inference/bundle.py, bridgelib/inference/classifier.py, bridgelib/inference/inputs.py,
     ]
     outs:
       - data/models/classifier
@@ -200,13 +220,14 @@ stages:
   report:
     cmd: python -m stages.report
     params: &all_params [
-      data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt, align, train,
+      data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt, align, train, lora,
       decode, anchors, adapter, comparison, runtime,
     ]
     deps: [
       data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
       data/statistics/language.safetensors, data/statistics/vision.safetensors, data/results/align-curve.json,
-      data/results/train-curve.json, data/results/captions.json, data/results/classes.json,
+      data/results/train-curve.json, data/results/lora-curve.json, data/results/captions.json,
+      data/results/classes.json,
       stages/report.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
       bridgelib/corpus/table.py, bridgelib/evaluation/results.py, bridgelib/images.py, bridgelib/report,
       bridgelib/statistics/spectrum.py,
@@ -222,8 +243,8 @@ stages:
     params: *all_params
     deps: [
       data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
-      data/results/align-curve.json, data/results/train-curve.json, data/reports/metrics.json,
-      data/reports/report.html, params.yaml,
+      data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
+      data/reports/metrics.json, data/reports/report.html, params.yaml,
       stages/track.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
       bridgelib/corpus/table.py, bridgelib/evaluation/results.py,
     ]

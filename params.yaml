@@ -7,11 +7,11 @@ data:
   on_error: stop    # stop or skip, for missing or unreadable images and rows without text
   seed: 0           # of the splits, the sample and the demo's scenes
   columns:          # a table's column names, where they are not the usual ones
-    image: null
-    caption: null
-    question: null
-    label: null
-    split: null
+    image: null     # usually image, file_name or path
+    caption: null   # usually caption, answer or text
+    question: null  # usually question or prompt
+    label: null     # usually label or class
+    split: null     # usually split
 
 encoder: siglip2-224     # a preset in conf/encoder, a hub id or a folder
 lm: smollm2-135m         # a preset in conf/lm, a hub id or a folder
@@ -50,6 +50,11 @@ train:
   batch_size: 8      # images a step, each with its captions
   max_tokens: 2048   # tokens in one pass; a larger step is split, which saves memory
   mixed_modes: 0.0   # share of the steps that use the other token mode
+
+lora:
+  epochs: 0  # passes of a second stage that also tunes the language model; 0 keeps it frozen
+  rank: 8    # of the change to each matrix
+  lr: 0.0005 # peak learning rate, for the connector too
 
 decode:
   beams: 3            # 1 is greedy

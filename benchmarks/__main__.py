@@ -47,8 +47,8 @@ def main() -> None:
             baseline, ours = results[repr(case.baseline)], results[repr(case.ours)]
             share = f"{ours.flop_a_second / limit:.0%}" if ours.flop_a_second else ""
             print(
-                f"| {case.title} | {baseline.rate:.3g} | {ours.rate:.3g} {case.unit}/s | {ours.rate / baseline.rate:.1f}x "
-                f"| {baseline.gigabytes:.1f} → {ours.gigabytes:.1f} | {share} |",
+                f"| {case.title} | {baseline.rate:.3g} | {ours.rate:.3g} {case.unit}/s "
+                f"| {ours.rate / baseline.rate:.1f}x | {baseline.gigabytes:.1f} → {ours.gigabytes:.1f} | {share} |",
                 flush=True,
             )
 

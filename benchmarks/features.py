@@ -59,7 +59,7 @@ def openvino_extraction(bench: Bench) -> Work:
 
     stock = StockVision(bench)
     example = stock.pixels(list(bench.images(_STOCK_BATCH).values()))
-    model = openvino.convert_model(torch.export.export(stock.tower.float().cpu(), (example,), {"return_dict": False}))
+    model = openvino.convert_model(torch.export.export(stock.tower.float().cpu(), (example,)))
     compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
 
     def encode(paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:

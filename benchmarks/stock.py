@@ -32,7 +32,7 @@ class StockCaptioner:
     """The tower runs at every step, each caption has a padded row of its own, and every place gets logits."""
 
     def __init__(self, bench: Bench, connector: Connector, opening: Tensor, prompt: Tensor) -> None:
-        """`opening` and `prompt` are the embeddings before and after the image, so both sides run the same sequences."""
+        """`opening` and `prompt` are the embeddings around the image: both sides run the same sequences."""
         self.vision = StockVision(bench)
         self.vision.tower.use_head = False  # Captions do not need the pooled embedding.
         self.runtime, self.connector, self.around = self.vision.runtime, connector, (opening, prompt)

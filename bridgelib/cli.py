@@ -1,27 +1,22 @@
-"""The `bridgelib` command. It imports a model only once the arguments are known to be good."""
+"""The `bridgelib` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
-import json
 import os
+import shlex
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import tee
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.startup import start_quickly
-
-Answers = Callable[
-    [Iterable[Path]], Iterable[tuple[dict[str, Any], str]]
-]  # each image's JSON fields, and its line of text
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     start_quickly()
     try:
-        return int(options.run(options))
+        return int(options.run(options) or 0)
     except BrokenPipeError:  # as when piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -33,96 +28,73 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="bridgelib", description="Use the bridges that the pipeline trains.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser = argparse.ArgumentParser(prog="bridgelib", description="Small trainable bridges on frozen models.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def over_images(
-        name: str, summary: str, answers: Callable[[argparse.Namespace], Answers]
-    ) -> argparse.ArgumentParser:
+    def over_images(name: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
-        command.add_argument("--model", required=True, type=Path, metavar="DIR", help="the bundle's folder")
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
         command.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
-        command.set_defaults(run=_answer_each, answers=answers)
         return command
 
-    caption = over_images("caption", "Caption images.", _captions)
+    init = add("init", "Start a pipeline project.", _init, bundle=False)
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--captions", type=Path, metavar="PATH", help="your caption file or folder")
+    init.add_argument("--images", type=Path, metavar="PATH", help="their images, if they are not beside it")
+    init.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
+
+    caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
     caption.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
     caption.add_argument("--beams", type=int, help="1 is greedy")
     caption.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
 
-    classify = over_images("classify", "Classify images.", _classes)
+    classify = over_images("classify", "Classify images.")
     classify.add_argument("--classes", metavar="A,B,C", help="the classes to choose among; they may be new")
     classify.add_argument("--top-k", type=int, default=1, metavar="K", help="show the K best classes")
+
+    export = add("export", "Write a captioner as a folder that transformers loads without bridgelib.", _export)
+    export.add_argument("folder", type=Path, metavar="OUT")
+    export.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
+
+    log = add("log", "Log a bundle as an MLflow model, and print its URI.", _log)
+    log.add_argument("--name", help="register it under this name")
     return parser
 
 
-def _captions(options: argparse.Namespace) -> Answers:
-    from bridgelib import Captioner
+def _init(options: argparse.Namespace) -> None:
+    from bridgelib.scaffold import create_project
 
-    captioner = Captioner.load(
-        options.model, device=options.device, precision=options.precision, trust_remote_code=options.trust_remote_code
+    create_project(
+        options.folder, {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
     )
-    low = options.tokens and options.tokens == "low"
-    return lambda images: (
-        ({"caption": text}, text)
-        for text in captioner.stream(images, prompt=options.prompt, low=low, beams=options.beams)
+    # DVC runs the `python` that it finds on PATH.
+    scripts = os.path.dirname(sys.executable)
+    path = (
+        ""
+        if shutil.which("python") == os.path.join(scripts, "python")
+        else f'export PATH={shlex.quote(scripts)}:"$PATH"\n  '
+    )
+    print(
+        f"The project is ready. Its settings are in params.yaml. Next:\n\n  {path}cd {shlex.quote(str(options.folder))}\n  dvc repro"
     )
 
 
-def _classes(options: argparse.Namespace) -> Answers:
-    from bridgelib import Classifier
+def _answer(options: argparse.Namespace) -> int:
+    from bridgelib.inference.printing import print_answers
 
-    classifier = Classifier.load(options.model, device=options.device, precision=options.precision)
-    classes = None if options.classes is None else [name.strip() for name in options.classes.split(",") if name.strip()]
-
-    def answers(images: Iterable[Path]) -> Iterator[tuple[dict[str, Any], str]]:
-        for prediction in classifier.stream(images, classes, top_k=options.top_k):
-            top = [{"label": label, "score": score} for label, score in prediction.top]
-            yield (
-                top[0] | ({"top": top} if options.top_k > 1 else {}),
-                "  ".join(f"{label} {score:.0%}" for label, score in prediction.top),
-            )
-
-    return answers
+    return print_answers(options)
 
 
-def _answer_each(options: argparse.Namespace) -> int:
-    """An unreadable image is named on stderr and makes the exit code 1. The others are still answered."""
-    from bridgelib.basics.progress import progress
-    from bridgelib.images import UnreadableImage, load_image
-    from bridgelib.inference.inputs import each_image
+def _export(options: argparse.Namespace) -> None:
+    from bridgelib.export.folder import export_captioner
 
-    if missing := [str(path) for path in options.images if not path.exists()]:
-        raise BridgeError(f"{', '.join(missing)}: no such file or folder.")
-    if not (paths := [Path(str(path)) for path in each_image(options.images)]):
-        raise BridgeError(f"There are no images in {', '.join(map(str, options.images))}.")
-    from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+    export_captioner(options.model, options.folder, low=options.tokens and options.tokens == "low")
 
-    take_over_process(RuntimeSettings(options.device, options.precision))
-    answers, width = options.answers(options), max(len(str(path)) for path in paths)
 
-    def readable(path: Path) -> bool:
-        try:
-            return bool(load_image(path, least_side=1))
-        except UnreadableImage as error:
-            print(f"bridgelib: {error}", file=sys.stderr)
-            return False
+def _log(options: argparse.Namespace) -> None:
+    from bridgelib.export.pyfunc import log_bundle
 
-    (asked, named), answered = tee(filter(readable, paths)), 0
-    with progress("Images", "image", total=len(paths)) as bar:
-        for (fields, text), path in zip(answers(asked), named, strict=True):
-            line = (
-                json.dumps({"image": str(path)} | fields, ensure_ascii=False)
-                if options.json
-                else f"{path!s:{width}}  {' '.join(text.splitlines())}"
-            )
-            if sys.stdout.isatty():
-                bar.clear()
-            print(line, flush=True)
-            bar.update()
-            answered += 1
-    return int(answered < len(paths))
+    print(log_bundle(options.model, options.name))

@@ -24,10 +24,11 @@ class Settings:
     connector: ConnectorSettings
     trust_remote_code: bool
     runtime: RuntimeSettings
-    # These three are for the model card.
+    # These are for the model card.
     init: str
     align: dict[str, float | int]
     train: dict[str, float | int]
+    lora: dict[str, float | int]
 
 
 @stage
@@ -35,7 +36,7 @@ def main(settings: Settings, job: Job) -> Metrics:
     lm = LanguageModel.load(
         Backbone.load(paths.LM), take_over_process(settings.runtime), trust_remote_code=settings.trust_remote_code
     )
-    model, corpus = CaptionModel.load(paths.TRAINED, lm), Corpus.load(paths.CAPTION_CORPUS)
+    model, corpus = CaptionModel.load(paths.TUNED, lm), Corpus.load(paths.CAPTION_CORPUS)
     results = evaluate_captioner(
         model, corpus, FeatureStore(paths.CAPTION_FEATURES), settings.decode, settings.connector.tokens
     )

@@ -19,11 +19,12 @@ def main(settings: Settings, job: Job) -> None:
     backbones = {"encoder": Backbone.load(paths.ENCODER)}
     if not is_off(paths.CAPTION_RESULTS):
         backbones["language model"] = Backbone.load(paths.LM)
+        align, train, lora = map(results.CURVE.load_json, (paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE))
         captions = CaptionFindings(
             Corpus.load(paths.CAPTION_CORPUS),
             paths.CAPTION_IMAGES,
             results.CAPTION_RESULTS.load_json(paths.CAPTION_RESULTS),
-            curves=results.CURVE.load_json(paths.ALIGN_CURVE) | results.CURVE.load_json(paths.TRAIN_CURVE),
+            curves=align | train | lora,
             vision=Spectrum.load(paths.VISION_STATS),
             language=Spectrum.load(paths.LANGUAGE_STATS),
         )

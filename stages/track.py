@@ -18,7 +18,9 @@ from stages.harness.tracking import EXPERIMENTS, STAGES, Run, flattened
 @joining_stage
 def main(settings: Settings, job: Job) -> None:
     metrics, tags = flattened(json.loads(paths.METRICS.read_bytes())), _provenance()
-    curves = [CURVE.load_json(path) for path in (paths.ALIGN_CURVE, paths.TRAIN_CURVE) if not is_off(path)]
+    curves = [
+        CURVE.load_json(path) for path in (paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE) if not is_off(path)
+    ]
     try:
         run = Run(EXPERIMENTS, os.environ.get("DVC_EXP_NAME", "workspace"), job.params, tags)
         for name, value in (metrics | _durations(run)).items():

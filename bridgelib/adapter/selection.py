@@ -18,8 +18,9 @@ _CANDIDATES = [
     for strength, factor, ridge in product((0.5, 1.0), (0.5, 0.75, 1, 1.3, 1.7), _RIDGES)
 ]
 _ROUNDS = 3
-_PRIOR = 0.3
-_SOFTNESS = 0.0125
+_PRIOR = 0.3  # the weight of a setting's distance from the usual one
+_LEAST_GAIN = 0.1  # over zero-shot, in shots put right
+_SOFTNESS = 0.0125  # of a near tie, in units of `Ridge.unit`
 _TEMPERATURES = np.geomspace(0.01, 1, 21)  # in units of `Ridge.unit`
 
 
@@ -84,7 +85,7 @@ def _best(
         ]
     )
     best = 1 + int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
-    return candidates[best] if merits[best] > merits[0] else _ZERO_SHOT
+    return candidates[best] if merits[best] > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
 
 
 def _soft_accuracy(scores: np.ndarray, labels: np.ndarray, softness: float) -> float:

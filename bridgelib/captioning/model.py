@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,14 +15,15 @@ from bridgelib.captioning.search import DecodeSettings, beam_search
 from bridgelib.captioning.turns import Prompter, PromptSettings, Token, Turn, measure
 from bridgelib.connector.paired import PairedConnector
 from bridgelib.encoder.spec import Encoded
+from bridgelib.language import lora
 from bridgelib.language.model import LanguageModel
 from bridgelib.language.probe import fastest_runner
 from bridgelib.language.runner import Runner
 from bridgelib.language.template import Template
 from bridgelib.language.tree import Rows, TokenTree, visibility
 
-PROMPT_FORMAT = Format("prompt", 1)
-CONNECTOR_FILE, PROMPT_FILE = "connector.safetensors", "prompt.safetensors"
+PROMPT_FORMAT, LORA_FORMAT = Format("prompt", 1), Format("lora", 1)
+CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
 IMAGES_DECODED_AT_ONCE = 64
 
 
@@ -34,6 +36,7 @@ class CaptionModel(nn.Module):
         self.paired, self.connector, self.lm = connector, connector.module, lm
         self.prompter = prompter
         self.longest_answer = 1
+        self.lm_changes: dict[str, np.ndarray] = {}  # from LoRA
         self.offsets = nn.Parameter(torch.zeros(len(self.prompter.tokens("")), lm.width))
         self.to(lm.runtime.device)
         self._runner: Runner | None = None
@@ -51,16 +54,23 @@ class CaptionModel(nn.Module):
             "text": self.prompter.text,
             "template": asdict(self.prompter.template),
             "longest_answer": self.longest_answer,
+            "lora": bool(self.lm_changes),
         }
         PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, {"offsets": self.offsets.detach().cpu().numpy()}, fields)
+        if self.lm_changes:
+            LORA_FORMAT.save_arrays(folder / LORA_FILE, self.lm_changes, {})
 
     @classmethod
     def load(cls, folder: Path, lm: LanguageModel) -> "CaptionModel":
+        """If the folder holds LoRA, `lm` is changed."""
         arrays, fields = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)
         prompter = Prompter(lm.tokenizer, Template(**fields["template"]), fields["text"])
         model = cls(PairedConnector.load(folder / CONNECTOR_FILE), lm, prompter)
         model.offsets.data.copy_(torch.tensor(arrays["offsets"]))
         model.longest_answer = fields["longest_answer"]
+        if fields["lora"]:
+            model.lm_changes = LORA_FORMAT.load_arrays(folder / LORA_FILE)[0]
+            lora.merge(lm, model.lm_changes)
         return model
 
     def runner(self, sequence: int, row: int) -> Runner:

@@ -44,8 +44,7 @@ def beam_search(
     history = torch.zeros(count, 0, dtype=torch.long, device=device)  # [open * beams, tokens so far]
 
     for length in range(1, max_tokens + 1):
-        scores = decoding.logits.log_softmax(-1, dtype=torch.float32)
-        _forbid_loops(scores, history)
+        scores = forbid_loops(decoding.logits.log_softmax(-1, dtype=torch.float32), history)
         if length == 1:
             scores[:, end] = -torch.inf
         # Twice the beams, so that enough go on however many end here.
@@ -74,7 +73,7 @@ def beam_search(
     return answers
 
 
-def _forbid_loops(scores: Tensor, history: Tensor) -> None:
+def forbid_loops(scores: Tensor, history: Tensor) -> Tensor:
     """Rule out each token that would complete a loop. Ordinary repeats, such as "a red ... a red", stay possible."""
     known = history.shape[1]
     for period in range(1, (known + 1) // 2 + 1):
@@ -83,3 +82,4 @@ def _forbid_loops(scores: Tensor, history: Tensor) -> None:
             recent = history[:, -span:]
             looping = (recent[:, period:] == recent[:, :-period]).all(1)
             scores[looping, history[looping, -period]] = -torch.inf
+    return scores

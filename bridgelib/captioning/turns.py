@@ -76,9 +76,9 @@ class Prompter:
             for start in range(0, len(own), _TURNS_IN_AN_EXAMPLE)
         ]
 
-    def stem_length(self, patches: Grid, shuffle: int) -> int:
-        """The tokens before the question, in full-token mode."""
-        rows, columns = token_grid(patches, shuffle)
+    def stem_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:
+        """The tokens before the question."""
+        rows, columns = token_grid(patches, shuffle, low=low)
         return len(self.template.opening) + rows * columns
 
 

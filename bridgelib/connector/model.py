@@ -17,6 +17,7 @@ class Connector(nn.Module):
     def __init__(self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2) -> None:
         super().__init__()
         self.in_dim, self.shuffle = in_dim, shuffle
+        self.shape = {"in_dim": in_dim, "hidden": hidden, "out_dim": out_dim, "shuffle": shuffle}
         self.first = nn.Linear(in_dim * shuffle**2, hidden)
         self.second = nn.Linear(hidden, out_dim)
         self.scale = nn.Parameter(torch.tensor(float(target_norm)))

@@ -35,15 +35,10 @@ class PairedConnector:
         return self.module.each([torch.tensor(image.patches, device=device) for image in images], low=low)
 
     def save(self, path: Path) -> None:
-        module = self.module
-        shape = {
-            "in_dim": module.in_dim,
-            "hidden": module.second.in_features,
-            "out_dim": module.second.out_features,
-            "shuffle": module.shuffle,
-        }
-        weights = {name: weight.cpu().numpy() for name, weight in module.state_dict().items()}
-        FORMAT.save_arrays(path, weights, {"shape": shape, "encoder": asdict(self.encoder), "lm": asdict(self.lm)})
+        weights = {name: weight.cpu().numpy() for name, weight in self.module.state_dict().items()}
+        FORMAT.save_arrays(
+            path, weights, {"shape": self.module.shape, "encoder": asdict(self.encoder), "lm": asdict(self.lm)}
+        )
 
     @classmethod
     def load(cls, path: Path) -> "PairedConnector":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from bridgelib.backbone import Backbone
 from bridgelib.basics.errors import BridgeError
 from bridgelib.compute.attention import additive_mask
 from bridgelib.compute.linear import FrozenLinear
@@ -18,6 +19,7 @@ from bridgelib.compute.runtime import Runtime
 from bridgelib.encoder.blocks import Block, PoolingHead
 from bridgelib.encoder.patches import cut_patches
 from bridgelib.encoder.spec import Encoded, EncoderSpec, is_naflex
+from bridgelib.encoder.stock import stock_output
 from bridgelib.images import ImageSource
 
 # Patches in a batch. On a CPU, more would push the activations out of its cache.
@@ -25,15 +27,20 @@ _BATCH_PATCHES = {"cpu": 1600, "cuda": 12800, "mps": 6400}
 _LEAST_COSINE_TO_STOCK = 0.99
 
 
+def stock_tower(backbone: Backbone) -> Any:
+    """transformers' own vision tower, without the text tower."""
+    import transformers
+
+    kind = transformers.Siglip2VisionModel if is_naflex(backbone) else transformers.SiglipVisionModel
+    return backbone.frozen(kind, dtype=torch.float32)
+
+
 class VisionEncoder:
     def __init__(self, spec: EncoderSpec, runtime: Runtime) -> None:
-        import transformers
-
         self.spec, self.device, self._dtype = spec, runtime.device, runtime.dtype
         self.batch_size = max(1, _BATCH_PATCHES[self.device.type] // spec.max_patches)
         naflex = is_naflex(spec.backbone)
-        kind = transformers.Siglip2VisionModel if naflex else transformers.SiglipVisionModel
-        stock = spec.backbone.frozen(kind, dtype=torch.float32).to(self.device)
+        stock = stock_tower(spec.backbone).to(self.device)
         self.width: int = stock.config.hidden_size
 
         embedding = stock.embeddings.patch_embedding
@@ -120,13 +127,7 @@ class VisionEncoder:
             .repeat(side, 2)
             .repeat(side, 3)
         )
-        pixels = self._normalised([grid], rows * columns)
-        if naflex:
-            real, shapes = torch.ones_like(pixels[..., 0]).long(), torch.tensor([[rows, columns]], device=self.device)
-            expected = stock(pixels, real, shapes)
-        else:
-            picture = pixels.reshape(grid.shape).permute(4, 0, 2, 1, 3).reshape(1, 3, rows * side, columns * side)
-            expected = stock(picture)
+        expected = stock_output(stock, self._normalised([grid], rows * columns).reshape(grid.shape))
         found = torch.from_numpy(self._encode_batch([grid], rows * columns)[0].pooled)
         cosine = functional.cosine_similarity(found, expected.pooler_output[0].cpu(), dim=0)
         if not cosine >= _LEAST_COSINE_TO_STOCK:

@@ -12,6 +12,7 @@ from bridgelib.basics.formats import Format, write_bytes
 from bridgelib.corpus.table import SPLITS, Corpus
 
 MANIFEST, CARD = "bundle.json", "README.md"
+ADAPTER_FILE, ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"
 CAPTIONER, CLASSIFIER = Format("captioner", 1), Format("classifier", 1)
 
 
@@ -22,6 +23,12 @@ def read_manifest(kind: Format, folder: Path) -> dict[str, Any]:
             f"`dvc repro` writes one to data/models/{kind.name}."
         )
     return kind.load_json(folder / MANIFEST)
+
+
+def kind_of(folder: Path) -> Format:
+    kind = CLASSIFIER if (folder / ADAPTER_FILE).exists() else CAPTIONER
+    read_manifest(kind, folder)
+    return kind
 
 
 def write_card(

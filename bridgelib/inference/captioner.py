@@ -15,6 +15,15 @@ from bridgelib.inference.inputs import Images, each_image, in_batches
 from bridgelib.language.model import LanguageModel
 
 
+def load_bundle(
+    folder: Path, runtime: Runtime, *, trust_remote_code: bool = False
+) -> tuple[CaptionModel, DecodeSettings, bool]:
+    """The model, how it decodes, and whether it uses low-token mode."""
+    manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
+    lm = LanguageModel.load(connector.lm, runtime, trust_remote_code=trust_remote_code)
+    return CaptionModel.load(folder, lm), DecodeSettings(**manifest["decode"]), manifest["low"]
+
+
 class Captioner:
     def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
         self.model, self.decode, self.low = model, decode, low
@@ -36,12 +45,9 @@ class Captioner:
         trust_remote_code: bool = False,
     ) -> "Captioner":
         """A bundle cannot allow its language model's own code to run: only the caller can."""
-        folder = Path(folder)
-        manifest, runtime = read_manifest(CAPTIONER, folder), Runtime.choose(RuntimeSettings(device, precision))
-        lm = LanguageModel.load(
-            PairedConnector.load(folder / CONNECTOR_FILE).lm, runtime, trust_remote_code=trust_remote_code
-        )
-        return cls(CaptionModel.load(folder, lm), DecodeSettings(**manifest["decode"]), low=manifest["low"])
+        runtime = Runtime.choose(RuntimeSettings(device, precision))
+        model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code)
+        return cls(model, decode, low=low)
 
     def caption(
         self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None

@@ -16,10 +16,8 @@ from bridgelib.encoder.class_names import readable_names
 from bridgelib.encoder.spec import EncoderSpec
 from bridgelib.encoder.text import TextEncoder
 from bridgelib.encoder.vision import VisionEncoder
-from bridgelib.inference.bundle import CLASSIFIER, MANIFEST, read_manifest
+from bridgelib.inference.bundle import ADAPTER_FILE, ANCHORS_FILE, CLASSIFIER, MANIFEST, read_manifest
 from bridgelib.inference.inputs import Images, each_image
-
-_ADAPTER_FILE, _ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"
 
 
 @dataclass(frozen=True)
@@ -38,15 +36,15 @@ class Classifier:
 
     @staticmethod
     def write(folder: Path, adapter: StructuredAdapter, anchors: Anchors, encoder: EncoderSpec) -> None:
-        adapter.save(folder / _ADAPTER_FILE)
-        anchors.save(folder / _ANCHORS_FILE)
+        adapter.save(folder / ADAPTER_FILE)
+        anchors.save(folder / ANCHORS_FILE)
         CLASSIFIER.save_json(folder / MANIFEST, {"encoder": asdict(encoder)})
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto") -> "Classifier":
         folder = Path(folder)
         encoder = EncoderSpec.from_fields(read_manifest(CLASSIFIER, folder)["encoder"])
-        adapter, anchors = StructuredAdapter.load(folder / _ADAPTER_FILE), Anchors.load(folder / _ANCHORS_FILE)
+        adapter, anchors = StructuredAdapter.load(folder / ADAPTER_FILE), Anchors.load(folder / ANCHORS_FILE)
         return cls(adapter, anchors, encoder, Runtime.choose(RuntimeSettings(device, precision)))
 
     def classify(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> list[Prediction]:

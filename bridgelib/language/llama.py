@@ -17,6 +17,7 @@ def is_plain_llama(model: Any) -> bool:
     config = model.config
     return (
         type(model).__module__ == "transformers.models.llama.modeling_llama"
+        and not any(weight.requires_grad for weight in model.parameters())
         and config.hidden_act == "silu"
         and not (config.attention_bias or config.mlp_bias)
         # These two change their frequencies with the length of the batch.

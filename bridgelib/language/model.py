@@ -17,8 +17,8 @@ class LanguageModel:
     def __init__(self, description: Description, model: Any, runtime: Runtime) -> None:
         self.description, self.model, self.runtime = description, model, runtime
         self.backbone, self.tokenizer = description.backbone, description.tokenizer
-        self._input_scale = 1.0
-        self._input_scale = self._measure_input_scale()
+        self.input_scale = 1.0
+        self.input_scale = self._measure_input_scale()
 
     @classmethod
     def load(cls, backbone: Backbone, runtime: Runtime, *, trust_remote_code: bool = False) -> "LanguageModel":
@@ -39,7 +39,7 @@ class LanguageModel:
 
     def embed(self, ids: Tensor) -> Tensor:
         """In fp32, as the model takes them in `inputs_embeds`. The module is called because Gemma scales inside it."""
-        return self.model.get_input_embeddings()(ids.to(self.runtime.device)).float() * self._input_scale
+        return self.model.get_input_embeddings()(ids.to(self.runtime.device)).float() * self.input_scale
 
     def embedding_rows(self) -> Iterator[Tensor]:
         for ids in torch.arange(self.vocabulary_size).split(_ROWS_AT_ONCE):

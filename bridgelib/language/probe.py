@@ -58,9 +58,10 @@ class _Probe:
         self._stem = max(1, longest_sequence - _BRANCH)
         length = self._stem + _BRANCH * max(2, -(-(longest_row - self._stem) // _BRANCH))
         ids = torch.randint(lm.vocabulary_size, (length,), generator=torch.Generator().manual_seed(0))
-        self._embeds, self._device = lm.embed(ids), lm.runtime.device
+        self._device = lm.runtime.device
         self._sequence = [*range(self._stem), *range(length - _BRANCH, length)]
         with _InFloat32():
+            self._embeds = lm.embed(ids)
             self._expected = lm.model(input_ids=ids[None, self._sequence].to(self._device), use_cache=False).logits[
                 0, -_BRANCH:
             ]

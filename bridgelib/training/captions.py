@@ -1,8 +1,10 @@
 """Train the connector and the prompt through the frozen language model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
 from bridgelib.basics.errors import BridgeError, require_at_least
 from bridgelib.captioning.dataset import CaptionSet
@@ -38,6 +40,7 @@ def train_captioner(
     low: bool = False,
     seed: int = 0,
     watch: Watch = Watch(),
+    lm_weights: Sequence[nn.Parameter] = (),
 ) -> TrainingState:
     """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other."""
     model = train.model
@@ -57,9 +60,18 @@ def train_captioner(
     weights = list(model.connector.parameters())
     groups = [
         {"params": [w for w in weights if w.ndim > 1], "lr": settings.lr, "weight_decay": settings.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1], "lr": settings.lr, "weight_decay": 0.0},
+        {"params": [w for w in weights if w.ndim <= 1] + list(lm_weights), "lr": settings.lr, "weight_decay": 0.0},
         {"params": [model.offsets], "lr": settings.prompt_lr, "weight_decay": 0.0},
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
-    return optimise("train", model, groups, len(plan), backward, watch, validate, range(epoch, len(plan) + 1, epoch))
+    return optimise(
+        "lora" if lm_weights else "train",
+        nn.ModuleList([model, nn.ParameterList(lm_weights)]),
+        groups,
+        len(plan),
+        backward,
+        watch,
+        validate,
+        range(epoch, len(plan) + 1, epoch),
+    )

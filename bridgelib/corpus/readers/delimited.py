@@ -26,7 +26,7 @@ def delimited_rows(path: Path, wanted: Wanted) -> Iterator[tuple[str, dict[str, 
         columns = wanted.find(path.name, header)
         lines = list(chain(top[start:], file))
     free_text = header[-1] in columns.get("caption", ())
-    spaced = f"{separator} " in top[start - 1] if start else False
+    spaced = bool(start) and separator in ",;" and f"{separator} " in top[start - 1]
 
     for offset, cells in _parse(path, lines, start, separator, spaced):
         where = f"{path.name}, row {offset}"

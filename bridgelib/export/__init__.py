@@ -1,0 +1,1 @@
+"""Bundles in other tools' formats."""

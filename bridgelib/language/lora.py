@@ -1,0 +1,46 @@
+"""Low-rank changes to a language model's matrices. peft trains them; using them needs only a sum."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from bridgelib.language.model import LanguageModel
+
+
+def attach(lm: LanguageModel, rank: int, seed: int) -> list[nn.Parameter]:
+    """Give each linear layer but the head a change that starts at zero, and return what can be trained."""
+    import peft
+
+    with torch.random.fork_rng([]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft puts this right itself, for GPT-2
+        torch.default_generator.manual_seed(seed)
+        peft.inject_adapter_in_model(
+            peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"), lm.model
+        )
+    weights = [weight for weight in lm.model.eval().parameters() if weight.requires_grad]
+    for weight in weights:
+        weight.data = weight.data.float()  # bf16 would round small steps away
+    return weights
+
+
+def factors(lm: LanguageModel) -> dict[str, np.ndarray]:
+    """For each changed layer, "name/left" and "name/right": their product is what its weight gains."""
+    found = {}
+    for name, layer in lm.model.named_modules():
+        if hasattr(layer, "lora_A"):
+            left, right = layer.lora_B["default"].weight * layer.scaling["default"], layer.lora_A["default"].weight
+            if layer.fan_in_fan_out:
+                left, right = right.T, left.T
+            found |= {f"{name}/left": left.detach().cpu().numpy(), f"{name}/right": right.detach().cpu().numpy()}
+    return found
+
+
+def merge(lm: LanguageModel, changes: Mapping[str, np.ndarray]) -> None:
+    """Add the changes to a model without any, which then runs as fast as before."""
+    for name in {key.partition("/")[0] for key in changes}:
+        weight = lm.model.get_submodule(name).weight
+        gain = torch.tensor(changes[f"{name}/left"]) @ torch.tensor(changes[f"{name}/right"])
+        weight.data = (weight + gain.to(weight.device)).to(weight.dtype)

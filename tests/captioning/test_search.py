@@ -1,0 +1,66 @@
+from statistics import mode
+
+import pytest
+import torch
+
+from bridgelib.captioning.search import DecodeSettings, beam_search
+from bridgelib.language.probe import fastest_runner
+from bridgelib.language.stock import StockRunner
+
+
+class Chain:
+    """Decoding in which the next token depends on the last alone. Token 0 ends."""
+
+    def __init__(self, table):
+        self.table, self.logits = torch.tensor(table).log(), torch.tensor(table[:1]).log()
+
+    def advance(self, parents, embeds):
+        self.logits = self.table[embeds.flatten()]
+
+
+def search(decoding, embed=lambda ids: ids, end=0, beams=1, length_penalty=0.0, max_tokens=12):
+    return beam_search(decoding, embed, end, beams=beams, length_penalty=length_penalty, max_tokens=max_tokens)
+
+
+def test_beams_find_what_greedy_misses_and_the_penalty_sets_the_length():
+    table = [[0, 0.6, 0.4, 0], [0.2, 0, 0.15, 0.65], [0.9, 0, 0, 0.1], [0.8, 0.2, 0, 0]]
+    assert search(Chain(table)) == [[1, 3]]
+    assert search(Chain(table), beams=2) == [[2]]
+    assert search(Chain(table), beams=2, length_penalty=1.0) == [[1, 3]]
+
+
+def test_a_loop_is_broken():
+    assert search(Chain([[0, 1, 0], [0.01, 0, 0.99], [0.01, 0.99, 0]]), max_tokens=50) == [[1, 2, 1, 2, 1, 2, 1]]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("name", ["llama", "gemma3-window", "gpt2", "lfm2"])
+@torch.no_grad()
+def test_cached_decoding_matches_the_plain_path_while_rows_finish(models, name, beams):
+    lm = models.lm(name)
+    prefixes = lm.embed(torch.randint(300, (24, 9), generator=torch.Generator().manual_seed(0)))
+    plain = StockRunner(lm.model)
+    # A random model never ends, so a token that it often says is called the end.
+    end = mode(token for said in search(plain.start(prefixes), lm.embed, max_tokens=5) for token in said[1:])
+    fast, expected = (
+        search(runner.start(prefixes), lm.embed, end, beams, 1.0) for runner in (fastest_runner(lm, 21, 0), plain)
+    )
+    assert fast == expected
+    assert len(set(map(len, expected))) > 1
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@torch.no_grad()
+def test_search_matches_generate(models, beams):
+    lm = models.lm()
+    prefixes = lm.embed(torch.randint(300, (6, 9), generator=torch.Generator().manual_seed(0)))
+    expected = lm.model.generate(inputs_embeds=prefixes, num_beams=beams, max_new_tokens=6, min_new_tokens=1)
+    found = search(fastest_runner(lm, 15, 0).start(prefixes), lm.embed, 0, beams, 1.0, 6)
+    assert found == [[token for token in row if token] for row in expected.tolist()]
+
+
+def test_mixed_grids_and_questions_give_what_each_gives_alone(world):
+    model, settings = world.model(), DecodeSettings(max_tokens=5)
+    images, questions = [world.store[image] for image in list(world.paths)[:6]], ["", "Which colour?"] * 3
+    alone = [model.answer([image], [question], settings)[0] for image, question in zip(images, questions, strict=True)]
+    assert model.answer(images, questions, settings) == alone

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public data sets that the project does not commit. docs/architecture.md lists them."""
+    if "BRIDGELIB_TEST_DATA" not in os.environ:
+        pytest.skip("BRIDGELIB_TEST_DATA is not set")
+    return Path(os.environ["BRIDGELIB_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tiny.Models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def world(models, tmp_path_factory):
+    return tiny.World(models, tmp_path_factory.mktemp("world"))

@@ -1,0 +1,86 @@
+"""A scratch project, driven as a user drives it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from omegaconf import OmegaConf
+
+from tests.pipeline.imports import ROOT
+
+_PARTS = [
+    "bridgelib",
+    "stages",
+    "conf",
+    "dvc.yaml",
+    "params.yaml",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+]
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith(("MLFLOW_TRACKING", "GIT_DIR"))
+        }
+        author = {
+            f"GIT_{role}_{field}": "test@example.org" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")
+        }
+        self.environment = (
+            inherited | author | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        )
+
+    @classmethod
+    def copy_of_this_one(cls, folder):
+        (folder / ".dvc").mkdir(parents=True)
+        for part in _PARTS:
+            (shutil.copytree if (ROOT / part).is_dir() else shutil.copy)(ROOT / part, folder / part)
+        (project := cls(folder)).run("git", "init", "--quiet")
+        return project
+
+    def run(self, *command, fails=False, **environment):
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert bool(result.returncode) == fails, result.stdout
+        assert "Traceback" not in result.stdout, result.stdout
+        return result.stdout
+
+    def stages_run(self, *command):
+        return re.findall(r"Running stage '(\w+)'", self.run("dvc", *command))
+
+    def set(self, **params):
+        OmegaConf.save(
+            OmegaConf.merge(OmegaConf.load(self.folder / "params.yaml"), params), self.folder / "params.yaml"
+        )
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--quiet", "--message", "Record a run")
+
+    def metrics(self):
+        return json.loads((self.folder / "data/reports/metrics.json").read_text())
+
+    def mlflow(self):
+        from mlflow import MlflowClient
+
+        return MlflowClient(f"sqlite:///{self.folder / 'mlflow.db'}")
+
+    def runs(self, experiment="bridgelib"):
+        """The newest run of each name."""
+        client = self.mlflow()
+        found = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+        return {run.info.run_name: run for run in reversed(found)}

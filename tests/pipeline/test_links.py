@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+from bridgelib.basics.errors import BridgeError
+from stages.harness import links
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    for name in ("project/.keep", "photos/cats/a.jpg", "photos/dogs/b.jpg"):
+        (path := tmp_path / name).parent.mkdir(parents=True)
+        path.write_text(name)
+        os.utime(path, (0, 0))
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "photos"
+
+
+def walked(link):
+    """What DVC hashes: it follows the link itself and linked files, but no linked folder below."""
+    return sorted(name for _, _, names in os.walk(link) for name in names)
+
+
+def test_a_folder_is_watched_whole_and_removing_the_link_leaves_it(photos, tmp_path):
+    links.watch(link := tmp_path / "project/link", [photos])
+    (photos / "new.jpg").touch()
+    assert walked(link) == ["a.jpg", "b.jpg", "new.jpg"]
+    links.remove(link)
+    assert walked(photos) == ["a.jpg", "b.jpg", "new.jpg"]
+
+
+def test_a_folder_that_holds_the_project_is_watched_a_file_at_a_time(photos, tmp_path):
+    links.watch(link := tmp_path / "project/link", [photos / "cats/a.jpg"], root=tmp_path)
+    assert walked(link) == ["a.jpg"]
+    assert (link / "photos/cats/a.jpg").read_text() == "photos/cats/a.jpg"
+
+
+def test_files_in_linked_folders_are_watched(photos, tmp_path):
+    (tmp_path / "classes").mkdir()
+    (tmp_path / "classes/cat").symlink_to(photos / "cats")
+    links.watch(link := tmp_path / "project/link", [tmp_path / "classes"])
+    assert walked(link) == ["a.jpg"]
+
+
+def test_a_file_edited_while_the_stage_ran_fails_it(photos, tmp_path):
+    (photos / "cats/a.jpg").write_text("edited")
+    with pytest.raises(BridgeError, match="a.jpg changed while this stage ran"):
+        links.watch(tmp_path / "project/link", [photos])

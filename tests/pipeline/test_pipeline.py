@@ -1,0 +1,183 @@
+"""Real DVC, real MLflow and the default models, on a few images."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+
+from bridgelib import Captioner, Classifier
+from bridgelib.corpus.table import Corpus
+from stages.harness.declaration import declarations
+from tests.faults import contents
+from tests.pipeline.project import Project
+from tests.tiny import picture, write_captions
+
+SMALL = {
+    "train": {"epochs": 1},
+    "align": {"epochs": 1},
+    "connector": {"shuffle": 1, "tokens": "low"},
+    "comparison": {"seeds": 2, "baselines": ["gda"]},
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pipeline")
+    for colour in ("red", "green", "blue"):
+        (folder / "classes" / colour).mkdir(parents=True)
+        for number in range(4):
+            picture(number, colour).save(folder / "classes" / colour / f"{number}.png")
+    project = Project.copy_of_this_one(folder / "project")
+    project.set(
+        data={"captions": str(write_captions(folder / "captions", 16)), "classes": str(folder / "classes")}, **SMALL
+    )
+    project.first_stages = project.stages_run("repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def project(finished):
+    yield finished
+    finished.run("git", "checkout", ".")
+    finished.run("dvc", "checkout", "--force")
+
+
+def test_the_first_run_makes_everything_and_the_second_nothing(project):
+    assert project.first_stages == list(declarations())
+    metrics = project.metrics()
+    assert {"val_loss", "val_loss_wrong_image", "bleu4", "rouge_l", "cider", "full", "nearest_photo"} <= metrics[
+        "captions"
+    ].keys()
+    assert metrics["adapter"]["accuracy"] == 100
+    assert project.stages_run("repro") == []
+    assert project.run("git", "status", "--porcelain") == ""
+
+
+def test_no_output_holds_an_absolute_path(project):
+    place = str(project.folder.parent).encode()
+    assert [path for path, content in contents(project.folder / "data").items() if place in content] == []
+
+
+def test_features_have_one_copy_beside_the_cache(project):
+    shards = list((project.folder / ".work").rglob("*.parquet"))
+    assert shards
+    assert all(shard.is_symlink() and shard.exists() for shard in shards)
+
+
+def test_mlflow_has_each_stage_and_one_complete_run(project):
+    stages, run = project.runs("bridgelib-stages"), project.runs()["workspace"]
+    assert stages.keys() == declarations().keys()
+    assert stages["train"].data.params["train.lr"] == run.data.params["train.lr"]
+    assert run.data.metrics["captions.cider"] == project.metrics()["captions"]["cider"]
+    assert run.data.metrics["seconds.train"] > 0
+    assert {"model.lm", "model.encoder", "data.captions", "version.torch"} <= run.data.tags.keys()
+    curves = [project.mlflow().get_metric_history(one.info.run_id, "train_loss") for one in (stages["train"], run)]
+    assert [point.value for point in curves[0]] == [point.value for point in curves[1]] != []
+    assert "report.html" in [artifact.path for artifact in project.mlflow().list_artifacts(run.info.run_id)]
+
+
+def test_plots_are_declared(project):
+    shown = json.loads(project.run("dvc", "plots", "show", "--json"))
+    assert shown["data"].keys() == {"Loss", "Accuracy by shots"}
+    assert not shown.get("errors")
+
+
+def test_copied_bundles_give_the_evaluations_answers(project, tmp_path):
+    shutil.copytree(project.folder / "data/models", tmp_path / "models")
+    items = json.loads((project.folder / "data/results/captions.json").read_text())["items"]
+    files = {image.hash: image.file for image in Corpus.load(project.folder / "data/corpus/captions").images}
+    images = [project.folder.parent / "captions/images" / files[item["image"]] for item in items]
+    assert Captioner.load(tmp_path / "models/captioner").caption(images) == [item["answer"] for item in items]
+    (prediction,) = Classifier.load(tmp_path / "models/classifier").classify(
+        [picture(9, "white")], classes=["blue", "White"]
+    )
+    assert prediction.label == "White"
+
+
+def test_a_forced_run_from_nothing_gives_the_same_bytes(project):
+    before = contents(project.folder / "data")
+    shutil.rmtree(project.folder / ".work")
+    assert len(project.stages_run("repro", "--force")) == len(declarations())
+    assert contents(project.folder / "data") == before
+
+
+def test_a_change_to_the_adapter_runs_no_extraction_or_training(project):
+    project.set(adapter={"shots": 2})
+    with (project.folder / "bridgelib/adapter/ridge.py").open("a") as file:
+        file.write("# edited\n")
+    assert project.stages_run("repro") == ["fit_adapter", "evaluate_adapter", "report", "track"]
+
+
+def test_experiments_and_a_queued_sweep_each_get_a_complete_run(project):
+    baseline = project.metrics()
+    project.run("dvc", "exp", "run", "--queue", "--name", "sweep", "-S", "adapter.shots=1,16")
+    project.run("dvc", "exp", "run", "--run-all", "--jobs", "2")
+    assert "extract_captions" not in project.stages_run("exp", "run", "--name", "random", "-S", "init=random")
+    shown, runs = project.run("dvc", "exp", "show", "--csv"), project.runs()
+    for name, key, value in (
+        ("random", "init", "random"),
+        ("sweep-1", "adapter.shots", "1"),
+        ("sweep-2", "adapter.shots", "16"),
+    ):
+        assert f"{name}," in shown
+        assert runs[name].data.params[key] == value
+        assert runs[name].data.metrics.keys() == runs["workspace"].data.metrics.keys()
+    assert runs["sweep-1"].data.metrics["captions.val_loss"] == baseline["captions"]["val_loss"]
+    assert runs["random"].data.metrics["captions.val_loss"] != baseline["captions"]["val_loss"]
+
+
+def test_a_mistyped_key_or_value_is_an_error(project):
+    assert "train.lrr" in project.run("dvc", "exp", "run", "-S", "train.lrr=1", fails=True)
+    assert "shotz" in project.run("python", "-m", "stages.fit_adapter", "adapter.shotz=1", fails=True)
+    assert "adapter.shots is 0" in project.run("python", "-m", "stages.fit_adapter", "adapter.shots=0", fails=True)
+    project.set(adapter={"shotz": 1})
+    assert "adapter.shotz" in project.run("dvc", "repro", fails=True)
+    project.run("git", "checkout", ".")
+    project.set(sead=1)
+    assert "the key sead" in project.run("dvc", "repro", fails=True)
+
+
+def test_a_stage_outlives_an_mlflow_server_that_is_down(project):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        uri = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "goes on without it" in project.run(
+            "python", "-m", "stages.fit_adapter", "adapter.shots=1", MLFLOW_TRACKING_URI=uri
+        )
+    assert (project.folder / "data/models/adapter.safetensors").exists()
+
+
+def test_code_edited_while_its_stage_runs_fails_that_stage(project):
+    command = ["python", "-m", "stages.anchors"]
+    with subprocess.Popen(
+        command, cwd=project.folder, env=project.environment, stderr=subprocess.PIPE, text=True
+    ) as stage:
+        while stage.poll() is None:
+            (project.folder / "bridgelib/encoder/text.py").touch()
+            time.sleep(0.2)
+        assert "text.py changed while this stage ran" in stage.stderr.read()
+    assert stage.returncode == 1
+
+
+@pytest.mark.parametrize(("off", "left"), [("captions", "adapter"), ("classes", "captions")])
+def test_either_half_runs_alone(project, off, left):
+    expected = {left: project.metrics()[left]}
+    project.set(data={off: None})
+    project.run("dvc", "repro")
+    assert project.metrics() == expected
+    assert project.stages_run("repro") == []
+
+
+def test_new_bytes_under_an_old_name_are_noticed_and_encoded_alone(project):
+    project.run("dvc", "repro", "extract_captions")
+    path = project.folder.parent / "captions/images/0.png"
+    original = path.read_bytes()
+    try:
+        picture(999).save(path)
+        assert "16 images, 1 of them new" in project.run("dvc", "repro", "extract_captions")
+    finally:
+        path.write_bytes(original)

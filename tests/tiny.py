@@ -1,0 +1,171 @@
+"""Tiny random models and data, for unit tests."""
+
+import csv
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
+from tokenizers.models import BPE
+
+from bridgelib.backbone import Backbone
+from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.turns import PromptSettings
+from bridgelib.compute.runtime import Runtime
+from bridgelib.connector.model import Connector
+from bridgelib.connector.paired import PairedConnector
+from bridgelib.corpus.prepare import prepare_captions
+from bridgelib.corpus.settings import DataSettings
+from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.features.extraction import extract
+from bridgelib.features.store import FeatureStore
+from bridgelib.language.model import LanguageModel
+
+FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
+COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
+CHAT = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|stop|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+_DECODER = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "initializer_range": 0.2,
+}
+LANGUAGE_MODELS = {
+    "llama": ("llama", _DECODER),
+    "qwen3": ("qwen3", _DECODER),
+    "gemma2": ("gemma2", _DECODER | {"final_logit_softcapping": 2.0}),
+    "gemma3": ("gemma3_text", _DECODER),
+    "gemma3-window": ("gemma3_text", _DECODER | {"sliding_window": 12}),
+    "granite": ("granite", _DECODER | {"logits_scaling": 4.0, "embedding_multiplier": 3.0}),
+    "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 96, "initializer_range": 0.2}),
+    "jais2": ("jais2", _DECODER),
+    "lfm2": ("lfm2", _DECODER | {"layer_types": ["conv", "full_attention"]}),
+    "bloom": ("bloom", {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2}),
+    "mpt": ("mpt", {"d_model": 32, "n_layers": 2, "n_heads": 4, "initializer_range": 0.2}),
+    "falcon-h1": (
+        "falcon_h1",
+        _DECODER
+        | {
+            "mamba_d_ssm": 32,
+            "mamba_n_heads": 4,
+            "mamba_d_state": 4,
+            "mamba_chunk_size": 8,
+            "embedding_multiplier": 5.0,
+        },
+    ),
+    "llama-1536": ("llama", _DECODER | {"hidden_size": 1536, "initializer_range": 0.023}),
+}
+
+
+def tokenizer(chat=False):
+    bpe = Tokenizer(BPE())
+    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<|end|>", "<|start|>", "<|stop|>", "<unk>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    bpe.train_from_iterator([f"Describe the image. Answer: a {name} picture it is" for name in COLOURS], trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bpe,
+        bos_token="<|end|>",
+        eos_token="<|end|>",
+        pad_token="<|end|>",
+        chat_template=CHAT if chat else None,
+    )
+
+
+class Models:
+    """Model folders, each made when it is first asked for."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def lm(self, name="llama", runtime=FP32, chat=False):
+        folder = self.folder / f"{name}-{chat}"
+        if not folder.exists():
+            kind, shape = LANGUAGE_MODELS[name]
+            words = tokenizer(chat)
+            ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+            torch.manual_seed(0)
+            model = transformers.AutoModelForCausalLM.from_config(
+                transformers.AutoConfig.for_model(kind, **shape | ids)
+            )
+            _roughened(model).save_pretrained(folder)
+            words.save_pretrained(folder)
+        return LanguageModel.load(Backbone.pin(str(folder)), runtime)
+
+    def encoder(self, kind="fixed", **settings):
+        """The fixed one has an odd grid, 5x5, and pixels to spare, as so400m-patch14-384 has."""
+        folder = self.folder / kind
+        if not folder.exists():
+            tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
+            text = tower | {"vocab_size": 400, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+            torch.manual_seed(0)
+            if kind == "fixed":
+                vision = tower | {"patch_size": 4, "image_size": 22}
+                model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
+                processor = transformers.SiglipImageProcessorPil(size={"height": 22, "width": 22})
+            else:
+                vision = tower | {"patch_size": 4, "num_patches": 16}
+                model = transformers.Siglip2Model(transformers.Siglip2Config(text_config=text, vision_config=vision))
+                processor = transformers.Siglip2ImageProcessorPil(patch_size=4)
+            for part in (_roughened(model), processor, tokenizer()):
+                part.save_pretrained(folder)
+        return EncoderSpec.of(Backbone.pin(str(folder)), FeatureSettings(**{"max_patches": 36} | settings))
+
+
+def _roughened(model):
+    """New models have gains of one and biases of zero, which would hide a path that forgets them."""
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.1 * torch.randn_like(weight)
+    return model
+
+
+def picture(seed, colour="red", size=(24, 16)):
+    noise = np.random.default_rng(seed).integers(-20, 20, (size[1], size[0], 3))
+    return Image.fromarray((np.array(COLOURS[colour]) + noise).astype(np.uint8))
+
+
+def write_captions(folder, count):
+    """Pictures of one colour each, in several shapes, with two captions that name the colour."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    with (folder / "captions.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "caption"])
+        for number in range(count):
+            colour = list(COLOURS)[number % 4]
+            picture(number, colour, [(24, 16), (16, 40), (20, 20)][number % 3]).save(
+                folder / "images" / f"{number}.png"
+            )
+            table.writerows([[f"{number}.png", f"a {colour} picture"], [f"{number}.png", f"it is {colour}"]])
+    return folder / "captions.csv"
+
+
+class World:
+    """A corpus and its NaFlex features."""
+
+    def __init__(self, models, folder):
+        self.models, self.folder, self.spec = models, folder, models.encoder("naflex")
+        prepared = prepare_captions(write_captions(folder, 48), DataSettings(), folder / "unpacked")
+        self.corpus, self.root = prepared.corpus, prepared.root
+        self.paths = {image.hash: self.root / image.file for image in self.corpus.images}
+        if not (folder / "store").exists():
+            extract(self.paths, self.spec, FP32, folder / "store", folder / "pool", patches=True)
+        self.store = FeatureStore(folder / "store")
+
+    def model(self, name="llama", runtime=FP32, chat=False, **prompt):
+        lm = self.models.lm(name, runtime, chat)
+        torch.manual_seed(0)
+        norm = float(next(lm.embedding_rows()).norm(dim=1).mean())
+        connector = PairedConnector(Connector(32, 48, lm.width, norm), self.spec, lm.backbone)
+        return CaptionModel.start(connector, lm, PromptSettings(**prompt))
