@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bridgelib.basics.errors import BridgeError
@@ -31,8 +31,17 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bridgelib", description="Small trainable bridges on frozen models.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def over_images(name: str, summary: str) -> argparse.ArgumentParser:
+    def add(
+        name: str, summary: str, run: Callable[[argparse.Namespace], int | None], *, bundle: bool = True
+    ) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(run=run)
+        if bundle:
+            command.add_argument("--model", required=True, type=Path, metavar="DIR", help="the bundle's folder")
+        return command
+
+    def over_images(name: str, summary: str) -> argparse.ArgumentParser:
+        command = add(name, summary, _answer)
         command.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
@@ -70,16 +79,10 @@ def _init(options: argparse.Namespace) -> None:
     create_project(
         options.folder, {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
     )
-    # DVC runs the `python` that it finds on PATH.
-    scripts = os.path.dirname(sys.executable)
-    path = (
-        ""
-        if shutil.which("python") == os.path.join(scripts, "python")
-        else f'export PATH={shlex.quote(scripts)}:"$PATH"\n  '
-    )
-    print(
-        f"The project is ready. Its settings are in params.yaml. Next:\n\n  {path}cd {shlex.quote(str(options.folder))}\n  dvc repro"
-    )
+    steps, scripts = [f"cd {shlex.quote(str(options.folder))}", "dvc repro"], os.path.dirname(sys.executable)
+    if shutil.which("python") != os.path.join(scripts, "python"):  # DVC runs the `python` that it finds on PATH.
+        steps.insert(0, f'export PATH={shlex.quote(scripts)}:"$PATH"')
+    print("The project is ready, with its settings in params.yaml. Next:\n", *steps, sep="\n  ")
 
 
 def _answer(options: argparse.Namespace) -> int:

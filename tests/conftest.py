@@ -24,3 +24,12 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="session")
 def world(models, tmp_path_factory):
     return tiny.World(models, tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(scope="session")
+def bundles(world, tmp_path_factory):
+    """A tiny trained captioner, with LoRA, and a tiny classifier of colours."""
+    folder = tmp_path_factory.mktemp("bundles")
+    world.write_captioner(folder / "captioner")
+    world.write_classifier(folder / "classifier")
+    return folder

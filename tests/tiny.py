@@ -9,18 +9,25 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
 from tokenizers.models import BPE
 
+from bridgelib import Captioner, Classifier, StructuredAdapter
 from bridgelib.backbone import Backbone
+from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.search import DecodeSettings
 from bridgelib.captioning.turns import PromptSettings
 from bridgelib.compute.runtime import Runtime
 from bridgelib.connector.model import Connector
 from bridgelib.connector.paired import PairedConnector
 from bridgelib.corpus.prepare import prepare_captions
 from bridgelib.corpus.settings import DataSettings
+from bridgelib.encoder.anchors import Anchors
 from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.encoder.text import TextEncoder
 from bridgelib.features.extraction import extract
 from bridgelib.features.store import FeatureStore
 from bridgelib.language.model import LanguageModel
+from bridgelib.training.captions import TrainSettings, train_captioner
+from bridgelib.training.lora import LoraSettings, tune_with_lora
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
@@ -169,3 +176,21 @@ class World:
         norm = float(next(lm.embedding_rows()).norm(dim=1).mean())
         connector = PairedConnector(Connector(32, 48, lm.width, norm), self.spec, lm.backbone)
         return CaptionModel.start(connector, lm, PromptSettings(**prompt))
+
+    def write_captioner(self, folder, name="llama", chat=False):
+        model, settings = self.model(name, chat=chat), TrainSettings(epochs=2, lr=0.01)
+        train_captioner(CaptionSet(model, self.store, self.corpus.texts_of("train")), None, settings)
+        model.save(folder)
+        model = CaptionModel.load(folder, model.lm)
+        tune_with_lora(model, self.corpus, self.store, LoraSettings(epochs=20, lr=0.02), settings)
+        Captioner.write(folder, model, DecodeSettings(), low=False)
+        return model
+
+    def write_classifier(self, folder):
+        tower, rows = TextEncoder(self.spec.backbone, FP32), self.corpus.texts_of("train")[::2]
+        anchors = Anchors.of({name: name for name in COLOURS}, ["{} " * 30], self.spec.backbone, tower.encode)
+        labels = [anchors.labels.index(row.text.split()[1]) for row in rows]
+        adapter = StructuredAdapter(32, weight_decay=0).fit(
+            self.store.pooled([row.hash for row in rows]), labels, anchors.vectors
+        )
+        Classifier.write(folder, adapter, anchors, self.spec)

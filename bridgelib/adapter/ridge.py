@@ -30,6 +30,8 @@ class Ridge:
         self._variance = self._shots.var(0).sum() + 1e-6
         # The size of a difference in score, for this encoder and these classes.
         self.unit = float(np.sqrt(self._variance * anchor_variance) * (taught.sum() / 8) ** 0.3)
+        # A fit on few shots answers only weakly to other images of their class.
+        self._boost_unit = self.unit * (1 + 0.7 * taught.sum() / len(shots))
 
         # Row c of `steps` raises anchor c's score by about 1 against the others'.
         self.steps = np.linalg.solve(
@@ -61,7 +63,7 @@ class Ridge:
         return np.stack([own, zero_shot, self._zero_shot])
 
     def mix(self, terms: np.ndarray, tuning: Tuning) -> np.ndarray:
-        weights = tuning.strength * np.array([tuning.boost * self.unit, -_FADED_NEAR_SHOTS, -_FADED_EVERYWHERE])
+        weights = tuning.strength * np.array([tuning.boost * self._boost_unit, -_FADED_NEAR_SHOTS, -_FADED_EVERYWHERE])
         return np.tensordot(weights.astype(terms.dtype), terms, 1)
 
     def _shrinkage(self, ridge: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from bridgelib.adapter.ridge import Ridge, Tuning
 from bridgelib.adapter.transfer import class_folds, merit, transfer_scores
 
-_USUAL = Tuning(strength=1.0, boost=0.26, ridge=0.4)
+_USUAL = Tuning(strength=1.0, boost=0.25, ridge=0.4)
 _ZERO_SHOT = Tuning(0.0, _USUAL.boost, _USUAL.ridge)
 _RIDGES = (0.1, 0.4, 1.6)
 _CANDIDATES = [
@@ -35,7 +35,7 @@ def tune(
     if len(np.unique(labels)) < 2:
         tuning = _ZERO_SHOT
     elif not checkable.any():
-        tuning = Tuning(float(np.sqrt((zero_shot.argmax(1) != labels).mean())), _USUAL.boost, _USUAL.ridge)
+        tuning = _ZERO_SHOT if (zero_shot.argmax(1) == labels).all() else _USUAL
     else:
         tuning = _best(fit, shots, labels, anchors, checkable, seed)
 

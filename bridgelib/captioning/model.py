@@ -107,11 +107,7 @@ class CaptionModel(nn.Module):
     def answer(
         self, images: Sequence[Encoded], questions: Sequence[str], settings: DecodeSettings, *, low: bool = False
     ) -> list[str]:
-        prompts = {question: self.embed(self.prompter.tokens(question)) for question in set(questions)}
-        prefixes = [
-            torch.cat([stem, prompts[question]])
-            for stem, question in zip(self._stems(images, low), questions, strict=True)
-        ]
+        prefixes = self.prefixes(images, questions, low=low)
         longest = max(map(len, prefixes))
         max_tokens = settings.max_tokens or max(
             1, min(self.longest_answer, (self.lm.description.context or 1 << 30) - longest + 1)
@@ -136,6 +132,14 @@ class CaptionModel(nn.Module):
                 # An answer that the limit cut off can end inside a character.
                 answers[row] = text.rstrip("\N{REPLACEMENT CHARACTER}").strip()
         return answers
+
+    def prefixes(self, images: Sequence[Encoded], questions: Sequence[str], *, low: bool = False) -> list[Tensor]:
+        """All that comes before each answer, [tokens, width]."""
+        prompts = {question: self.embed(self.prompter.tokens(question)) for question in set(questions)}
+        return [
+            torch.cat([stem, prompts[question]])
+            for stem, question in zip(self._stems(images, low), questions, strict=True)
+        ]
 
     def _stems(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
         with self.lm.runtime.autocast():

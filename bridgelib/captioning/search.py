@@ -38,7 +38,7 @@ def beam_search(
     """The best answer to each prefix, without its end token, by log-probability / length ** length_penalty."""
     count, device = len(decoding.logits), decoding.logits.device
     answers: list[list[int]] = [[] for _ in range(count)]
-    best = torch.full((count,), -torch.inf, device=device)
+    finished = torch.full((count, beams), -torch.inf, device=device)  # the merits of each prefix's best answers
     still_open = torch.arange(count, device=device)
     totals = torch.zeros(count, 1, device=device)  # [open, beams]
     history = torch.zeros(count, 0, dtype=torch.long, device=device)  # [open * beams, tokens so far]
@@ -48,29 +48,35 @@ def beam_search(
         if length == 1:
             scores[:, end] = -torch.inf
         # Twice the beams, so that enough go on however many end here.
-        scores, tokens = scores.topk(2 * beams)
-        totals, picks = (totals.view(-1, 1) + scores).view(len(still_open), -1).topk(2 * beams)
-        tokens = tokens.view(len(still_open), -1).gather(1, picks)
-        parents = picks // (2 * beams) + torch.arange(len(still_open), device=device)[:, None] * (
-            len(history) // len(still_open)
-        )
+        totals, parents, tokens = _best_steps(totals, scores, 2 * beams)
 
         ending = (tokens == end) | (length == max_tokens)
-        merits, ranks = (totals / length**length_penalty).masked_fill(~ending, -torch.inf)[:, :beams].max(1)
-        for row in (merits > best[still_open]).nonzero()[:, 0].tolist():
-            answer = [*history[parents[row, ranks[row]]].tolist(), int(tokens[row, ranks[row]])]
+        merits = (totals / length**length_penalty).masked_fill(~ending, -torch.inf)[:, :beams]
+        for row in (merits.amax(1) > finished[:, 0]).nonzero()[:, 0].tolist():
+            rank = merits[row].argmax()
+            answer = [*history[parents[row, rank]].tolist(), int(tokens[row, rank])]
             answers[int(still_open[row])] = answer[:-1] if answer[-1] == end else answer
-        best[still_open] = best[still_open].maximum(merits)
+        finished = torch.cat([finished, merits], dim=1).topk(beams).values
 
         totals, going_on = totals.masked_fill(ending, -torch.inf).topk(beams)
-        hopeful = totals[:, 0] / length**length_penalty > best[still_open]
+        # As in transformers' generate, a prefix is done when its best beam falls behind `beams` finished answers.
+        hopeful = totals[:, 0] / length**length_penalty > finished[:, -1]
         if not hopeful.any():
             break
-        still_open, totals = still_open[hopeful], totals[hopeful]
+        still_open, totals, finished = still_open[hopeful], totals[hopeful], finished[hopeful]
         parents, tokens = parents.gather(1, going_on)[hopeful], tokens.gather(1, going_on)[hopeful]
         history = torch.cat([history[parents.flatten()], tokens.view(-1, 1)], dim=1)
         decoding.advance(parents, embed(tokens))
     return answers
+
+
+def _best_steps(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each prefix's `count` best continuations: their totals, their rows of `scores`, and their tokens."""
+    prefixes, beams = totals.shape
+    scores, tokens = scores.topk(count)
+    totals, picks = (totals.view(-1, 1) + scores).view(prefixes, -1).topk(count)
+    first_rows = beams * torch.arange(prefixes, device=totals.device)[:, None]
+    return totals, first_rows + picks // count, tokens.view(prefixes, -1).gather(1, picks)
 
 
 def forbid_loops(scores: Tensor, history: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from bridgelib.encoder.class_names import readable_names
 
 
 def _folded(label: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", label)).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

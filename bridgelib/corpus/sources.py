@@ -6,7 +6,7 @@ from pathlib import Path
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.folders import files_under
 from bridgelib.corpus.locate import locate
-from bridgelib.corpus.readers import annotations, flickr, pairs, tables
+from bridgelib.corpus.readers import annotations, pairs, split_lists, tables
 from bridgelib.corpus.record import Reading, Record, split_in_path, split_named
 from bridgelib.images import SUFFIXES
 
@@ -19,8 +19,6 @@ def read_captions(source: Path, images: Path | None, reading: Reading) -> list[R
             return list(pairs.tar_records(path, reading))
         if path.suffix.lower() == ".json":
             return annotations.json_records(path, reading)
-        if path.suffix.lower() in (".txt", ".token", ".tsv") and flickr.is_numbered(path):
-            return list(flickr.numbered_records(path))
         return annotations.row_records(tables.table_rows(path, tables.wanted_columns(reading, "caption")), reading)
 
     if not source.is_dir():
@@ -99,7 +97,7 @@ def _read_file(path: Path, images: Path | None, reading: Reading, read: Callable
         for record in records:
             record.split = split_named(record.image.replace("\\", "/").partition("/")[0])
         return _without_lone_split(records)
-    return flickr.apply_split_lists(records, path.parent, reading)
+    return split_lists.apply_split_lists(records, path.parent, reading)
 
 
 def _without_lone_split(records: list[Record]) -> list[Record]:

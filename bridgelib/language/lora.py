@@ -28,7 +28,7 @@ def attach(lm: LanguageModel, rank: int, seed: int) -> list[nn.Parameter]:
 
 def factors(lm: LanguageModel) -> dict[str, np.ndarray]:
     """For each changed layer, "name/left" and "name/right": their product is what its weight gains."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, layer in lm.model.named_modules():
         if hasattr(layer, "lora_A"):
             left, right = layer.lora_B["default"].weight * layer.scaling["default"], layer.lora_A["default"].weight

@@ -51,7 +51,7 @@ def test_few_unbalanced_or_missing_shots_do_no_harm(counts):
 
 @pytest.mark.parametrize("shots", [1, 16])
 def test_it_stays_at_zero_shot_where_that_is_already_right(shots):
-    pool, test, anchors = problem(8, alignment=0.9)
+    pool, test, anchors = problem(8, alignment=0.9, noise=0.3)
     assert np.abs(tuned(pool.shots(shots, 0), anchors).transform(test.embeddings) - test.embeddings).max() < 1e-6
 
 

@@ -22,6 +22,12 @@ def search(decoding, embed=lambda ids: ids, end=0, beams=1, length_penalty=0.0, 
     return beam_search(decoding, embed, end, beams=beams, length_penalty=length_penalty, max_tokens=max_tokens)
 
 
+def common_token(lm, prefixes):
+    """A random model never ends, so a token that it often says is called the end."""
+    answers = search(StockRunner(lm.model).start(prefixes), lm.embed, max_tokens=5)
+    return mode(token for answer in answers for token in answer[1:])
+
+
 def test_beams_find_what_greedy_misses_and_the_penalty_sets_the_length():
     table = [[0, 0.6, 0.4, 0], [0.2, 0, 0.15, 0.65], [0.9, 0, 0, 0.1], [0.8, 0.2, 0, 0]]
     assert search(Chain(table)) == [[1, 3]]
@@ -40,10 +46,9 @@ def test_cached_decoding_matches_the_plain_path_while_rows_finish(models, name, 
     lm = models.lm(name)
     prefixes = lm.embed(torch.randint(300, (24, 9), generator=torch.Generator().manual_seed(0)))
     plain = StockRunner(lm.model)
-    # A random model never ends, so a token that it often says is called the end.
-    end = mode(token for said in search(plain.start(prefixes), lm.embed, max_tokens=5) for token in said[1:])
+    end = common_token(lm, prefixes)
     fast, expected = (
-        search(runner.start(prefixes), lm.embed, end, beams, 1.0) for runner in (fastest_runner(lm, 21, 0), plain)
+        search(runner.start(prefixes), lm.embed, end, beams) for runner in (fastest_runner(lm, 21, 0), plain)
     )
     assert fast == expected
     assert len(set(map(len, expected))) > 1
@@ -53,10 +58,13 @@ def test_cached_decoding_matches_the_plain_path_while_rows_finish(models, name, 
 @torch.no_grad()
 def test_search_matches_generate(models, beams):
     lm = models.lm()
-    prefixes = lm.embed(torch.randint(300, (6, 9), generator=torch.Generator().manual_seed(0)))
-    expected = lm.model.generate(inputs_embeds=prefixes, num_beams=beams, max_new_tokens=6, min_new_tokens=1)
-    found = search(fastest_runner(lm, 15, 0).start(prefixes), lm.embed, 0, beams, 1.0, 6)
-    assert found == [[token for token in row if token] for row in expected.tolist()]
+    prefixes = lm.embed(torch.randint(300, (40, 9), generator=torch.Generator().manual_seed(0)))
+    end = common_token(lm, prefixes)
+    expected = lm.model.generate(
+        inputs_embeds=prefixes, num_beams=beams, max_new_tokens=7, min_new_tokens=1, eos_token_id=end, pad_token_id=end
+    )
+    found = search(fastest_runner(lm, 15, 0).start(prefixes), lm.embed, end, beams, 1.0, 7)
+    assert found == [[token for token in row if token != end] for row in expected.tolist()]
 
 
 def test_mixed_grids_and_questions_give_what_each_gives_alone(world):

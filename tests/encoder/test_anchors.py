@@ -13,7 +13,12 @@ from tests.tiny import FP32
 def test_the_text_tower_reads_lower_case_padded_to_64_without_a_mask(models, kind, tower):
     backbone, texts = models.encoder(kind).backbone, ["A Red Picture", "قطة", "long " * 99]
     ids = backbone.pretrained(transformers.AutoTokenizer)(
-        [text.lower() for text in texts], padding="max_length", max_length=64, truncation=True, return_tensors="pt"
+        [text.lower() for text in texts],
+        padding="max_length",
+        padding_side="right",
+        max_length=64,
+        truncation=True,
+        return_tensors="pt",
     ).input_ids
     expected = backbone.frozen(getattr(transformers, tower))(ids).pooler_output
     np.testing.assert_allclose(TextEncoder(backbone, FP32).encode(texts), expected, atol=1e-4)

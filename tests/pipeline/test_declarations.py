@@ -104,5 +104,6 @@ def test_stages_that_need_no_model_import_none():
         "report",
         "track",
     ]
-    script = f"import sys, bridgelib.cli, {', '.join(f'stages.{name}' for name in light)}; print({{'torch', 'transformers'}} & set(sys.modules))"
+    modules = ", ".join(f"stages.{name}" for name in light)
+    script = f"import sys, bridgelib.cli, {modules}; print({{'torch', 'transformers'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

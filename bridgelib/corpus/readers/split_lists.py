@@ -1,29 +1,12 @@
-"""Flickr8k's and Flickr30k's own files: numbered captions, and lists of each split's images."""
+"""Files that list each split's images, as Flickr8k's and Flickr30k's do."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.corpus.record import Reading, Record, open_text, split_named
 
-_NUMBERED = re.compile(r"\s*(?P<image>[^\t,;|]+?\.\w+)#\d+(?:[\t ,;|]+(?P<caption>.*))?")
 _SPLIT_LIST = re.compile(r"(?:flickr_?\d+k\.)?([a-z]+?)(?:images)?\.txt", re.IGNORECASE)
-
-
-def is_numbered(path: Path) -> bool:
-    with open_text(path) as file:
-        return bool(_NUMBERED.match(file.read(10_000).lstrip()))
-
-
-def numbered_records(path: Path) -> Iterator[Record]:
-    """Lines such as "1000268201.jpg#0<tab>A child in a pink dress"."""
-    with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if found := _NUMBERED.match(line):
-                yield Record(f"{path.name}, line {number}", found["image"], (found["caption"] or "").strip())
-            elif line.strip():
-                raise BridgeError(f'{path.name}, line {number}: expected "image.jpg#0", a tab and a caption.')
 
 
 def split_of_list(path: Path) -> str | None:

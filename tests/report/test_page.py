@@ -1,0 +1,123 @@
+import copy
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bridgelib.adapter.fewshot import AdapterSettings, Labelled, fit_adapter
+from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.search import DecodeSettings
+from bridgelib.encoder.anchors import Anchors
+from bridgelib.evaluation.captions import evaluate_captioner
+from bridgelib.evaluation.classes import evaluate_adapter
+from bridgelib.evaluation.comparison import ComparisonSettings
+from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
+from bridgelib.report.page import write_page
+from bridgelib.report.verdict import caption_verdict, class_verdict
+from bridgelib.statistics.spectrum import Moments, Spectrum
+from tests.tiny import COLOURS
+
+HOSTILE, ARABIC = "<script>document.title='run'</script> & {{ 1 }}", "طفلة صغيرة تتسلق."
+MEASURE = """<script>addEventListener("load", () => document.body.textContent = JSON.stringify({
+  overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+  broken: [...document.images].filter(image => !image.naturalWidth).length,
+  directions: [...document.querySelectorAll(".answer")].map(line => getComputedStyle(line).direction),
+  title: document.title, text: document.body.innerText}))</script>"""
+
+
+@pytest.fixture(scope="module")
+def findings(world, bundles):
+    model = CaptionModel.load(bundles / "captioner", world.models.lm())
+    results = evaluate_captioner(model, world.corpus, world.store, DecodeSettings(), "full")
+    for item in results["items"]:
+        item.update(answer=ARABIC, references=[HOSTILE])
+    spectrum = Spectrum.of(Moments([np.eye(5)]), 3, {})
+    curves = {"align_loss": [], "train_loss": [(1, 3.0), (2, 2.0)], "val_loss": [(2, 2.5)]}
+    captions = CaptionFindings(world.corpus, world.root, results, curves, spectrum, spectrum)
+
+    labels = [row._replace(text=row.text.split()[1]) for row in world.corpus.texts[::2]]
+    corpus = replace(world.corpus, texts=labels, notes={"demo": False, "left_out": [f"skipped {HOSTILE}"]})
+    anchors = Anchors(
+        np.eye(4, 32, dtype=np.float32), {name: name + HOSTILE for name in COLOURS}, ["{}"], world.spec.backbone
+    )
+    settings = AdapterSettings(shots=4, rank=0)
+    adapter = fit_adapter(Labelled.of(corpus, "train", world.store, anchors), anchors.vectors, settings, 0)
+    scores = evaluate_adapter(
+        adapter, corpus, world.store, anchors, settings, ComparisonSettings(2, ["gda", "tip_adapter"]), 0
+    )
+    params = {"init": "portal", "comparison": {"seeds": 2}, "prompt": {"text": HOSTILE}}
+    return Findings(captions, ClassFindings(corpus, world.root, scores), {"encoder": world.spec.backbone}, params)
+
+
+@pytest.fixture(scope="module")
+def page(findings, tmp_path_factory):
+    write_page(findings, path := tmp_path_factory.mktemp("report") / "report.html")
+    return path.read_text()
+
+
+def test_the_page_needs_no_network_and_users_text_stays_text(page):
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert "<script" not in page
+    assert f"skipped {HOSTILE}" in html.unescape(page)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.parametrize("width", [500, 1280])
+def test_the_page_in_a_browser(page, tmp_path, width):
+    # Without its own policy, which would stop the measuring script and hide any other.
+    (tmp_path / "page.html").write_text(re.sub("<meta http-equiv.*>", "", page) + MEASURE)
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    command = [
+        "chromium",
+        "--headless",
+        *quiet,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        f"--window-size={width},900",
+    ]
+    command += ["--no-sandbox"] * (os.geteuid() == 0)
+    dom = subprocess.run(
+        [*command, "--dump-dom", (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=90
+    ).stdout
+    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
+    assert (seen["overflow"], seen["broken"], seen["title"]) == (0, 0, "bridgelib report")
+    assert set(seen["directions"]) == {"rtl"}
+    assert f"red{HOSTILE}" in seen["text"]
+
+
+def test_a_connector_that_ignores_its_image_is_flagged(findings):
+    assert next(caption_verdict(findings.captions)).tone == "good"
+    blind = copy.deepcopy(findings.captions)
+    blind.results["systems"]["full"]["metrics"]["wrong_image_cost"] = 0.01
+    assert next(caption_verdict(blind)).lead.startswith("The connector ignores its image")
+
+
+def test_a_better_baseline_is_named(findings):
+    assert "GDA does better where every class has shots." in [
+        sentence.lead for sentence in class_verdict(findings.classes)
+    ]
+
+
+def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
+    metrics = findings.metrics()
+    assert metrics["captions"]["val_loss"] != metrics["captions"]["low"]["val_loss"]
+    assert list(metrics["adapter"]) == [
+        "accuracy",
+        "zero_shot_accuracy",
+        "base",
+        "new",
+        "harmonic_mean",
+        "joint_harmonic_mean",
+    ]
