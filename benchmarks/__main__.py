@@ -51,6 +51,8 @@ def main() -> None:
                 f"| {ours.rate / baseline.rate:.1f}x | {baseline.gigabytes:.1f} → {ours.gigabytes:.1f} | {share} |",
                 flush=True,
             )
+    if not options.cases:
+        print("", *commands.start_up_times(), sep="\n")
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

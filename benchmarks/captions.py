@@ -87,7 +87,7 @@ def stock_captioning(bench: Bench, beams: int) -> Work:
 
 
 def our_captioning(bench: Bench, beams: int) -> Work:
-    take_over_process()
+    """As a Python caller gets it, without the process-wide settings of the stages and commands."""
     captioner, paths = Captioner.load(bench.bundle), list(bench.images(128).values())
     captioner.caption(paths[:2], beams=beams)
     return Work(lambda: captioner.caption(paths, beams=beams), len(paths))

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import timeit
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +33,15 @@ def stock_script(bench: Bench, images: int) -> Work:
 def caption_command(bench: Bench, images: int) -> Work:
     options = ("caption", "--model", bench.bundle, "--beams", _BEAMS, *bench.images(images).values())
     return _timed(Path(sys.executable).with_name("bridgelib"), *options, items=images, repeats=1 + 2 // images)
+
+
+def start_up_times() -> Iterator[str]:
+    """With nothing to do, `dvc repro --dry` makes the same checks as `dvc repro`, and it can never start a run."""
+    for program, *arguments in (("bridgelib", "--help"), ("dvc", "repro", "--dry")):
+        seconds = min(
+            timeit.repeat(_timed(Path(sys.executable).with_name(program), *arguments).run, number=1, repeat=3)
+        )
+        yield f"`{program} {' '.join(arguments)}`: {seconds:.2f} s"
 
 
 CASES = {

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from benchmarks.captions import our_training
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockVision
 from bridgelib.compute.runtime import take_over_process
@@ -128,8 +129,6 @@ def shuffled_reading(bench: Bench) -> Work:
 
 
 def training_on_images(bench: Bench) -> Work:
-    from benchmarks.captions import our_training
-
     return Work(our_training(bench, each=1).run, 256)
 
 

@@ -93,12 +93,9 @@ class CaptionModel(nn.Module):
         for row, (stem, own) in enumerate(groups):
             trees.append(tree := TokenTree[Token](len(stem)))
             places += [(row, place) for turn in own for place in tree.add(turn.inputs())[-len(turn.answer) :]]
-        texts = self.embed([token for tree in trees for token in tree.tokens]).split(
-            [len(tree.nodes) for tree in trees]
-        )
-        embeds = nn.utils.rnn.pad_sequence(
-            [torch.cat([stem, text]) for (stem, _), text in zip(groups, texts, strict=True)], batch_first=True
-        )
+        texts = self.embed([token for tree in trees for token in tree.tokens])
+        parts = zip(groups, texts.split([len(tree.nodes) for tree in trees]), strict=True)
+        embeds = nn.utils.rnn.pad_sequence([torch.cat([stem, text]) for (stem, _), text in parts], batch_first=True)
         wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
         targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=embeds.device)
         return token_losses(runner.logits(Rows(embeds, visibility(trees).to(embeds.device), wanted)), targets)
@@ -109,9 +106,8 @@ class CaptionModel(nn.Module):
     ) -> list[str]:
         prefixes = self.prefixes(images, questions, low=low)
         longest = max(map(len, prefixes))
-        max_tokens = settings.max_tokens or max(
-            1, min(self.longest_answer, (self.lm.description.context or 1 << 30) - longest + 1)
-        )
+        room = self.lm.description.context - longest + 1 if self.lm.description.context else self.longest_answer
+        max_tokens = settings.max_tokens or max(1, min(self.longest_answer, room))
         runner = self.runner(longest + max_tokens - 1, 0)
 
         answers = [""] * len(prefixes)
@@ -141,12 +137,13 @@ class CaptionModel(nn.Module):
             for stem, question in zip(self._stems(images, low), questions, strict=True)
         ]
 
+    def embed(self, tokens: Sequence[Token]) -> Tensor:
+        """[tokens, width], with the learned offsets."""
+        ids, slots = torch.tensor(tokens, device=self.offsets.device).T
+        return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))
+
     def _stems(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
         with self.lm.runtime.autocast():
             soft = self.paired.tokens(images, low=low)
         opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))
         return [torch.cat([opening, tokens]) for tokens in soft]
-
-    def embed(self, tokens: Sequence[Token]) -> Tensor:
-        ids, slots = torch.tensor(tokens, device=self.offsets.device).T
-        return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))

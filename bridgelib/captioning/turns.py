@@ -10,7 +10,7 @@ from bridgelib.connector.grid import Grid, token_grid
 from bridgelib.language.template import Template, tokenize
 from bridgelib.language.tree import TokenTree
 
-_TURNS_IN_AN_EXAMPLE = 8
+_TEXT_TOKENS_IN_AN_EXAMPLE = 512  # Attention's cost grows with the square of a row's length.
 
 
 @dataclass
@@ -70,16 +70,24 @@ class Prompter:
         answers = tokenize(self.tokenizer, [self.template.answer_lead + answer for _, _, answer in rows])
         for (image, question, _), answer in zip(rows, answers, strict=True):
             turns[image].append(Turn(prompt(question), [*answer, self.template.end]))
-        return [
-            Example(image, own[start : start + _TURNS_IN_AN_EXAMPLE])
-            for image, own in turns.items()
-            for start in range(0, len(own), _TURNS_IN_AN_EXAMPLE)
-        ]
+        return [Example(image, group) for image, own in turns.items() for group in _grouped(own)]
 
     def stem_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:
         """The tokens before the question."""
         rows, columns = token_grid(patches, shuffle, low=low)
         return len(self.template.opening) + rows * columns
+
+
+def _grouped(turns: Sequence[Turn]) -> list[list[Turn]]:
+    groups: list[list[Turn]] = []
+    room = 0
+    for turn in turns:
+        if (size := len(turn.prompt) + len(turn.answer)) > room:
+            groups.append([])
+            room = _TEXT_TOKENS_IN_AN_EXAMPLE
+        groups[-1].append(turn)
+        room -= size
+    return groups
 
 
 def measure(stem: int, turns: Sequence[Turn]) -> tuple[int, int]:

@@ -1,8 +1,10 @@
-"""Attention over short sequences."""
+"""Attention, in the form that is fastest for the device and the length."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+_MOST_PLAIN_KEYS = 1024  # Plain attention keeps a score for every pair of tokens.
 
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -12,7 +14,7 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """softmax(Q Kᵀ + mask) V on [batch, heads, tokens, size]. The queries come already scaled."""
-    if queries.device.type != "cpu":
+    if queries.device.type != "cpu" or keys.shape[-2] > _MOST_PLAIN_KEYS:
         return functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=1.0)
     # At a few hundred tokens, two plain products are two to three times faster than the CPU's flash kernel.
     scores = queries @ keys.mT

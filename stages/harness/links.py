@@ -9,7 +9,6 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Iterable
-from itertools import islice
 from pathlib import Path
 
 from bridgelib.basics.errors import BridgeError
@@ -18,31 +17,27 @@ from stages import STARTED_NS
 from stages.harness.paths import DEMO_DIGITS, DEMO_SCENES
 from stages.harness.work import UNPACKED
 
-_OTHER_FILES_TOLERATED = 1000
+_OTHER_FILES, _OTHER_BYTES = 10_000, 10**9  # that a folder may hold beside those to watch
 _MADE_BY_STAGES = (DEMO_SCENES.absolute(), DEMO_DIGITS.absolute(), UNPACKED)
 
 
 def watch(link: Path, paths: Collection[Path], root: Path | None = None) -> None:
-    """Make `link` lead to one file or folder, or make it stand for `root` with at least `paths` below it."""
+    """Make `link` stand for `root`, by default what `paths` have in common: as one link, or else a link a file."""
     remove(link)
     link.parent.mkdir(parents=True, exist_ok=True)
-    paths = [Path(os.path.abspath(path)) for path in paths]
-    if len(paths) == 1 and not root and _can_hash_whole(paths[0], None):
-        link.symlink_to(paths[0])
-    elif not paths:
+    if not paths:
         link.write_text("Nothing to watch.\n")
+        return
+    paths = [Path(os.path.abspath(path)) for path in paths]
+    files = [file for path in paths for file in _files(path)]
+    root = root or Path(os.path.commonpath(paths))
+    if root.is_file() or _can_hash_whole(root, files):
+        link.symlink_to(root)
     else:
-        paths = [file for path in paths for file in _files(path)]
-        root = root or Path(os.path.commonpath([path.parent for path in paths]))
-        if _can_hash_whole(root, 2 * len(paths) + _OTHER_FILES_TOLERATED):
-            link.symlink_to(root)
-        else:
-            for path in paths:
-                (own := link / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-                own.symlink_to(path)
-    require_unedited(
-        file for path in paths for file in _files(path) if not any(map(file.is_relative_to, _MADE_BY_STAGES))
-    )
+        for file in files:
+            (own := link / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            own.symlink_to(file)
+    require_unedited(file for file in files if not any(map(file.is_relative_to, _MADE_BY_STAGES)))
 
 
 def remove(path: Path) -> None:
@@ -60,13 +55,18 @@ def require_unedited(files: Iterable[Path]) -> None:
             raise BridgeError(f"{file} changed while this stage ran, so its result may be stale. Run it again.")
 
 
-def _can_hash_whole(path: Path, most_files: int | None) -> bool:
+def _can_hash_whole(folder: Path, needed: Collection[Path]) -> bool:
     """DVC must not be sent through the project itself, a far larger folder, or one with links that it mishandles."""
-    if Path.cwd().resolve().is_relative_to(path.resolve()):
+    if Path.cwd().resolve().is_relative_to(folder.resolve()):
         return False
-    entries = (Path(parent, name) for parent, folders, files in os.walk(path) for name in folders + files)
-    seen = list(islice(entries, most_files))
-    return len(seen) != most_files and not any(entry.is_symlink() and not entry.is_file() for entry in seen)
+    files, size = 2 * len(needed) + _OTHER_FILES, 2 * sum(path.stat().st_size for path in needed) + _OTHER_BYTES
+    for entry in (Path(parent, name) for parent, folders, names in os.walk(folder) for name in folders + names):
+        if entry.is_symlink() and not entry.is_file():
+            return False
+        files, size = files - 1, size - entry.stat().st_size
+        if min(files, size) < 0:
+            return False
+    return True
 
 
 def _files(path: Path) -> list[Path]:

@@ -88,3 +88,8 @@ def test_token_losses_are_cross_entropy_even_for_hopeless_tokens():
     torch.testing.assert_close(
         *(torch.autograd.grad(loss @ torch.arange(50.0), logits)[0] for loss in (ours, plain)), atol=1e-4, rtol=1e-4
     )
+
+
+def test_many_long_texts_of_one_image_are_spread_over_rows(world):
+    examples = world.model().prompter.examples(("image", "", "x" * length) for length in (200, 200, 200, 900, 5))
+    assert [len(example.turns) for example in examples] == [2, 1, 1, 1]
