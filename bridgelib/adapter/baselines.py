@@ -101,8 +101,8 @@ def _with_base_scores(
 
 BASELINES = {
     "zero_shot": Method("Zero-shot", zero_shot),
-    "fixed_defaults": Method("Adapter, fixed defaults", fixed_defaults),
-    "full": Method("Adapter, full matrix", full_matrix, [(0.3,), (3.0,), (0.03,)]),
+    "fixed_defaults": Method("Untuned adapter", fixed_defaults),
+    "full": Method("Full-matrix adapter", full_matrix, [(0.3,), (3.0,), (0.03,)]),
     "linear_probe": Method("Linear probe", linear_probe, [(100.0,), (1.0,), (10.0,), (1e3,), (1e4,)], joint=False),
     "clip_adapter": Method("CLIP-Adapter", clip_adapter, [(0.2,), (0.05,), (0.6,)]),
     "tip_adapter": Method(

@@ -85,7 +85,9 @@ def _best(
         ]
     )
     best = 1 + int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
-    return candidates[best] if merits[best] > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
+    # Leaving out one of two or three shots cripples its class, so the judge is harsh where zero-shot errs most.
+    allowance = (zero_shot.argmax(1) != labels).mean() * (len(np.unique(labels)) / len(shots)) ** 2
+    return candidates[best] if merits[best] + allowance > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
 
 
 def _soft_accuracy(scores: np.ndarray, labels: np.ndarray, softness: float) -> float:
