@@ -7,12 +7,15 @@ export PATH := $(VENV)/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 
-.PHONY: repro test lint bench ui clean-work
+.PHONY: repro verify test lint bench ui clean-work
 
 repro: $(READY)
 	@# A download without Git history needs DVC told so.
 	@test -e .git || $(VENV)/bin/dvc config --local core.no_scm true
 	$(VENV)/bin/dvc repro
+
+verify: $(READY)
+	$(VENV)/bin/bridgelib verify
 
 test: $(READY)
 	$(VENV)/bin/pytest $(ARGS)

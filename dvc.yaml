@@ -4,11 +4,14 @@ stages:
     cmd: python -m stages.prepare_captions
     params: [data]
     deps: [
-      stages/prepare_captions.py, stages/__init__.py, stages/harness, bridgelib/basics, bridgelib/corpus,
-      bridgelib/encoder/class_names.py, bridgelib/images.py,
+      stages/prepare_captions.py, stages/__init__.py, stages/harness, stages/preparation.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/corpus, bridgelib/encoder/class_names.py, bridgelib/images.py,
     ]
     outs:
       - data/corpus/captions
+      - data/demo/scenes
+      - data/unpacked/captions
+      - data/machines/prepare_captions.json
       - .links/caption-source: &link {cache: false, persist: true} # see stages/harness/links.py
       - .links/caption-images: *link
 
@@ -16,11 +19,14 @@ stages:
     cmd: python -m stages.prepare_classes
     params: [data]
     deps: [
-      stages/prepare_classes.py, stages/__init__.py, stages/harness, bridgelib/basics, bridgelib/corpus,
-      bridgelib/encoder/class_names.py, bridgelib/images.py,
+      stages/prepare_classes.py, stages/__init__.py, stages/harness, stages/preparation.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/corpus, bridgelib/encoder/class_names.py, bridgelib/images.py,
     ]
     outs:
       - data/corpus/classes
+      - data/demo/digits
+      - data/unpacked/classes
+      - data/machines/prepare_classes.json
       - .links/class-source: *link
       - .links/class-images: *link
       - .links/class-names: *link
@@ -31,10 +37,11 @@ stages:
     deps: [
       conf/encoder,
       stages/pin_encoder.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/encoder/spec.py,
+      bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
     ]
     outs:
       - data/backbones/encoder.json
+      - data/machines/pin_encoder.json
       - .links/encoder: *link
 
   pin_lm:
@@ -49,23 +56,26 @@ stages:
     ]
     outs:
       - data/backbones/lm.json
+      - data/machines/pin_lm.json
       - .links/lm: *link
 
   language_statistics:
     cmd: python -m stages.language_statistics
-    params: [lm, trust_remote_code, statistics, runtime]
+    params: [lm, trust_remote_code, statistics, runtime.device, runtime.precision]
     deps: [
       conf/lm, data/backbones/lm.json,
-      stages/language_statistics.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/compute/runtime.py, bridgelib/language/description.py, bridgelib/language/model.py,
+      stages/language_statistics.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute/memory.py, bridgelib/compute/runtime.py, bridgelib/compute/settings.py,
+      bridgelib/corpus/table.py, bridgelib/language/description.py, bridgelib/language/model.py,
       bridgelib/statistics,
     ]
     outs:
       - data/statistics/language.safetensors
+      - data/machines/language_statistics.json
 
   extract_captions:
     cmd: python -m stages.extract_captions
-    params: [features, runtime]
+    params: [features, runtime.device, runtime.precision]
     deps: [
       data/corpus/captions/images.parquet, data/backbones/encoder.json,
       stages/extract_captions.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
@@ -75,18 +85,20 @@ stages:
     ]
     outs:
       - data/features/captions
+      - data/machines/extract_captions.json
 
   vision_statistics:
     cmd: python -m stages.vision_statistics
-    params: [statistics, connector]
+    params: [statistics, connector, runtime.device, runtime.precision]
     deps: [
       data/corpus/captions/images.parquet, data/features/captions,
       stages/vision_statistics.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/connector/grid.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/features/shard.py,
-      bridgelib/features/store.py, bridgelib/statistics,
+      bridgelib/compute/settings.py, bridgelib/connector/grid.py, bridgelib/corpus/table.py,
+      bridgelib/encoder/spec.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/statistics,
     ]
     outs:
       - data/statistics/vision.safetensors
+      - data/machines/vision_statistics.json
 
   init:
     cmd: python -m stages.init
@@ -94,80 +106,86 @@ stages:
     deps: [
       data/statistics/language.safetensors, data/statistics/vision.safetensors,
       stages/init.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/connector, bridgelib/encoder/spec.py, bridgelib/statistics/spectrum.py,
+      bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/statistics/spectrum.py,
     ]
     outs:
       - data/models/initial.safetensors
+      - data/machines/init.json
 
   align:
     cmd: python -m stages.align
-    params: [align, connector, trust_remote_code, runtime, seed]
+    params: [align, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/initial.safetensors,
-      stages/align.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/compute/runtime.py, bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
-      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py,
-      bridgelib/language/description.py, bridgelib/language/model.py, bridgelib/language/template.py,
-      bridgelib/training/alignment.py, bridgelib/training/batches.py, bridgelib/training/loop.py,
-      bridgelib/training/state.py,
+      stages/align.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/compute/memory.py, bridgelib/compute/runtime.py, bridgelib/compute/settings.py,
+      bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/evaluation/results.py,
+      bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language/description.py,
+      bridgelib/language/model.py, bridgelib/language/template.py, bridgelib/language/vocabulary.py,
+      bridgelib/language/words.py, bridgelib/training/alignment.py, bridgelib/training/batches.py,
+      bridgelib/training/loop.py, bridgelib/training/state.py,
     ]
     outs:
       - data/models/aligned.safetensors
       - data/results/align-curve.json
+      - data/machines/align.json
 
   train:
     cmd: python -m stages.train
-    params: [train, prompt, connector, trust_remote_code, runtime, seed]
+    params: [train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/aligned.safetensors,
-      stages/train.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
-      bridgelib/connector/paired.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
-      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language,
-      bridgelib/training/batches.py, bridgelib/training/captions.py, bridgelib/training/loop.py,
-      bridgelib/training/state.py,
+      stages/train.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
+      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/table.py,
+      bridgelib/encoder/spec.py, bridgelib/evaluation/results.py, bridgelib/features/shard.py,
+      bridgelib/features/store.py, bridgelib/language, bridgelib/training/batches.py, bridgelib/training/captions.py,
+      bridgelib/training/loop.py, bridgelib/training/state.py,
     ]
     outs:
       - data/models/trained
       - data/results/train-curve.json
+      - data/machines/train.json
 
   lora:
     cmd: python -m stages.lora
-    params: [lora, train, prompt, connector, trust_remote_code, runtime, seed]
+    params: [lora, train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/trained,
-      stages/lora.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
-      bridgelib/connector/paired.py, bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
-      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language,
-      bridgelib/training,
+      stages/lora.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
+      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/table.py,
+      bridgelib/encoder/spec.py, bridgelib/evaluation/results.py, bridgelib/features/shard.py,
+      bridgelib/features/store.py, bridgelib/language, bridgelib/training,
     ]
     outs:
       - data/models/tuned
       - data/results/lora-curve.json
+      - data/machines/lora.json
 
   evaluate_captions:
     cmd: python -m stages.evaluate_captions
-    params: [decode, connector, trust_remote_code, runtime, init, align, train, lora]
+    params: [decode, connector, trust_remote_code, runtime.device, runtime.precision, init, align, train, lora]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/tuned,
-      stages/evaluate_captions.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py, bridgelib/connector/model.py,
-      bridgelib/connector/paired.py, bridgelib/corpus/scenes.py, bridgelib/corpus/table.py,
-      bridgelib/encoder/blocks.py, bridgelib/encoder/patches.py, bridgelib/encoder/spec.py,
-      bridgelib/encoder/stock.py, bridgelib/encoder/vision.py, bridgelib/evaluation/caption_scores.py,
-      bridgelib/evaluation/captions.py, bridgelib/evaluation/intervals.py, bridgelib/evaluation/results.py,
-      bridgelib/evaluation/words.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
+      stages/evaluate_captions.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
+      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
+      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/scenes.py,
+      bridgelib/corpus/table.py, bridgelib/encoder/blocks.py, bridgelib/encoder/patches.py,
+      bridgelib/encoder/spec.py, bridgelib/encoder/stock.py, bridgelib/encoder/vision.py,
+      bridgelib/evaluation/caption_scores.py, bridgelib/evaluation/captions.py, bridgelib/evaluation/intervals.py,
+      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
       bridgelib/inference/bundle.py, bridgelib/inference/captioner.py, bridgelib/inference/inputs.py,
       bridgelib/language,
     ]
     outs:
       - data/models/captioner
       - data/results/captions.json
+      - data/machines/evaluate_captions.json
 
   extract_classes:
     cmd: python -m stages.extract_classes
-    params: [features, runtime]
+    params: [features, runtime.device, runtime.precision]
     deps: [
       data/corpus/classes/images.parquet, data/backbones/encoder.json,
       stages/extract_classes.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
@@ -177,10 +195,11 @@ stages:
     ]
     outs:
       - data/features/classes
+      - data/machines/extract_classes.json
 
   anchors:
     cmd: python -m stages.anchors
-    params: [anchors, runtime]
+    params: [anchors, runtime.device, runtime.precision]
     deps: [
       data/corpus/classes, data/backbones/encoder.json,
       stages/anchors.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
@@ -189,6 +208,7 @@ stages:
     ]
     outs:
       - data/features/anchors.safetensors
+      - data/machines/anchors.json
 
   fit_adapter:
     cmd: python -m stages.fit_adapter
@@ -201,6 +221,7 @@ stages:
     ]
     outs:
       - data/models/adapter.safetensors
+      - data/machines/fit_adapter.json
 
   evaluate_adapter:
     cmd: python -m stages.evaluate_adapter
@@ -216,6 +237,7 @@ stages:
     outs:
       - data/models/classifier
       - data/results/classes.json
+      - data/machines/evaluate_adapter.json
 
   report:
     cmd: python -m stages.report
@@ -235,6 +257,7 @@ stages:
     outs:
       - data/reports/report.html
       - data/reports/plots
+      - data/machines/report.json
     metrics:
       - data/reports/metrics.json: {cache: false}
 
@@ -249,8 +272,8 @@ stages:
       bridgelib/corpus/table.py, bridgelib/evaluation/results.py,
     ]
     outs:
-      # Neither Git nor the cache keeps this, so each clone and each queued experiment logs its own run.
-      - data/tracked.txt: {cache: false, persist: true}
+      # `persist` keeps this out of the run cache, so an experiment that DVC restores is logged too.
+      - data/tracked.txt: {persist: true}
 
 plots:
   - Loss:

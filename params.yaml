@@ -43,13 +43,14 @@ align:
   lr: 0.001 # peak learning rate
 
 train:
-  epochs: 3          # passes through the language model; the best by val loss is kept
-  lr: 0.001          # the connector's peak learning rate
-  prompt_lr: 0.01    # the learned prompt's
-  weight_decay: 0.05 # on the connector's matrices
-  batch_size: 8      # images a step, each with its captions
-  max_tokens: 2048   # tokens in one pass; a larger step is split, which saves memory
-  mixed_modes: 0.0   # share of the steps that use the other token mode
+  epochs: 3                       # passes through the language model; the best by val loss is kept
+  lr: 0.001                       # the connector's peak learning rate
+  prompt_lr: 0.01                 # the learned prompt's
+  weight_decay: 0.05              # on the connector's matrices
+  batch_size: 8                   # images a step, each with its captions, over all processes
+  max_tokens: 2048                # tokens in one pass; a larger step is split, which saves memory
+  activation_checkpointing: false # compute each layer twice, and keep far less in memory
+  mixed_modes: 0.0                # share of the steps that use the other token mode
 
 lora:
   epochs: 0  # passes of a second stage that also tunes the language model; 0 keeps it frozen
@@ -60,6 +61,7 @@ decode:
   beams: 3            # 1 is greedy
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
+  batch_size: 64      # images at once; fewer save memory
 
 anchors:
   templates: # a class's anchor is the mean over these, with its name for {}
@@ -82,3 +84,4 @@ comparison:
 runtime:
   device: auto    # auto, cpu, cuda or mps
   precision: auto # bf16 or fp32; auto is bf16 where the hardware has it
+  processes: 1    # ranks on this machine, one for each GPU (docs/scale.md); changing it runs no finished work again

@@ -9,13 +9,13 @@ import torch
 
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockCaptioner
+from bridgelib.basics.batches import in_batches
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.compute.runtime import Runtime, take_over_process
 from bridgelib.features.extraction import extract
 from bridgelib.features.store import FeatureStore
 from bridgelib.inference.captioner import Captioner
-from bridgelib.inference.inputs import in_batches
 from bridgelib.language.model import LanguageModel
 from bridgelib.training.captions import TrainSettings, train_captioner
 

@@ -14,6 +14,7 @@ import torch
 from benchmarks.captions import our_training
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockVision
+from bridgelib.basics.batches import in_batches
 from bridgelib.compute.runtime import take_over_process
 from bridgelib.connector.grid import pixel_shuffle
 from bridgelib.connector.start import portal_map
@@ -22,7 +23,6 @@ from bridgelib.encoder.vision import VisionEncoder
 from bridgelib.features.extraction import extract
 from bridgelib.features.shard import shard_bytes
 from bridgelib.features.store import FeatureStore
-from bridgelib.inference.inputs import in_batches
 from bridgelib.statistics.settings import StatisticsSettings
 from bridgelib.statistics.vision import vision_spectrum
 

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from bridgelib.basics.errors import BridgeError
@@ -54,10 +55,17 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--images", type=Path, metavar="PATH", help="their images, if they are not beside it")
     init.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
 
+    verify = add(
+        "verify", "Rebuild this project from nothing, and compare with its recorded run.", _verify, bundle=False
+    )
+    verify.add_argument("--nats", type=float, default=0.05, help="how far a loss may move on another machine")
+    verify.add_argument("--points", type=float, default=3.0, help="how far a score may move on another machine")
+
     caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
     caption.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
     caption.add_argument("--beams", type=int, help="1 is greedy")
+    caption.add_argument("--batch-size", type=int, default=64, metavar="N", help="images at once; fewer save memory")
     caption.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
 
     classify = over_images("classify", "Classify images.")
@@ -74,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _init(options: argparse.Namespace) -> None:
-    from bridgelib.scaffold import create_project
+    from bridgelib.project.scaffold import create_project
 
     create_project(
         options.folder, {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
@@ -83,6 +91,15 @@ def _init(options: argparse.Namespace) -> None:
     if shutil.which("python") != os.path.join(scripts, "python"):  # DVC runs the `python` that it finds on PATH.
         steps.insert(0, f'export PATH={shlex.quote(scripts)}:"$PATH"')
     print("The project is ready, with its settings in params.yaml. Next:\n", *steps, sep="\n  ")
+
+
+def _verify(options: argparse.Namespace) -> None:
+    if not find_spec("dvc"):
+        raise BridgeError("This needs the pipeline's packages. Install bridgelib[pipeline].")
+    from bridgelib.project.record import Tolerance
+    from bridgelib.project.verify import verify
+
+    print(verify(Path.cwd(), Tolerance(options.nats, options.points)))
 
 
 def _answer(options: argparse.Namespace) -> int:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.runtime import take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.corpus.table import Corpus
 from bridgelib.encoder.anchors import Anchors, AnchorSettings
 from bridgelib.encoder.text import TextEncoder

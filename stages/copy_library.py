@@ -5,13 +5,11 @@ import sys
 from pathlib import Path
 
 import bridgelib
-from stages.harness import links
+from stages.harness import links, paths
 
 if __name__ == "__main__":
     installed, copy = Path(bridgelib.__file__).resolve().parent, Path("bridgelib").resolve()
     if installed == copy:
         sys.exit("Run this as `dvc repro --force copy_library`, which first removes the old copy.")
     shutil.copytree(installed, copy, ignore=shutil.ignore_patterns("__pycache__", "_project"))
-    Path(".links").mkdir(exist_ok=True)
-    links.remove(Path(".links/library"))
-    Path(".links/library").symlink_to(installed)
+    links.watch(paths.LINKS / "library", [installed])

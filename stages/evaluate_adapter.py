@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bridgelib.adapter.fewshot import AdapterSettings
 from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.compute.runtime import keep_freed_memory
+from bridgelib.compute.memory import keep_freed_memory
 from bridgelib.corpus.table import Corpus
 from bridgelib.encoder.anchors import Anchors
 from bridgelib.evaluation.classes import evaluate_adapter

@@ -1,11 +1,11 @@
 """Score the captioner, and bundle it with its scores."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from bridgelib.backbone import Backbone
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.search import DecodeSettings
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.connector.grid import ConnectorSettings
 from bridgelib.corpus.table import Corpus
 from bridgelib.evaluation.captions import evaluate_captioner
@@ -13,9 +13,9 @@ from bridgelib.evaluation.results import CAPTION_RESULTS
 from bridgelib.features.store import FeatureStore
 from bridgelib.inference.bundle import CAPTIONER, write_card
 from bridgelib.inference.captioner import Captioner
-from bridgelib.language.model import LanguageModel
 from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from stages.harness.stage import Job, Metrics, parallel_stage
+from stages.language import load_lm
 
 
 @dataclass
@@ -24,22 +24,21 @@ class Settings:
     connector: ConnectorSettings
     trust_remote_code: bool
     runtime: RuntimeSettings
+    train: dict[str, Any]
     # These are for the model card.
     init: str
-    align: dict[str, float | int]
-    train: dict[str, float | int]
-    lora: dict[str, float | int]
+    align: dict[str, Any]
+    lora: dict[str, Any]
 
 
-@stage
+@parallel_stage
 def main(settings: Settings, job: Job) -> Metrics:
-    lm = LanguageModel.load(
-        Backbone.load(paths.LM), take_over_process(settings.runtime), trust_remote_code=settings.trust_remote_code
-    )
+    lm = load_lm(settings, job)
     model, corpus = CaptionModel.load(paths.TUNED, lm), Corpus.load(paths.CAPTION_CORPUS)
-    results = evaluate_captioner(
-        model, corpus, FeatureStore(paths.CAPTION_FEATURES), settings.decode, settings.connector.tokens
-    )
+    store, max_tokens = FeatureStore(paths.CAPTION_FEATURES), settings.train["max_tokens"]
+    results = evaluate_captioner(model, corpus, store, settings.decode, settings.connector.tokens, max_tokens)
+    if not job.ranks.leads:
+        return None
     CAPTION_RESULTS.save_json(paths.CAPTION_RESULTS, results)
 
     scores = results["systems"][settings.connector.tokens]["metrics"]

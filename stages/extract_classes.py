@@ -2,10 +2,10 @@
 
 from stages.extraction import Settings, extract_corpus
 from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from stages.harness.stage import Job, Metrics, parallel_stage
 
 
-@stage
+@parallel_stage
 def main(settings: Settings, job: Job) -> Metrics:
     return extract_corpus(settings, job, paths.CLASS_CORPUS, paths.CLASS_IMAGES, paths.CLASS_FEATURES, patches=False)
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.runtime import take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.corpus.table import load_images
 from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
 from bridgelib.features.extraction import extract
-from stages.harness import paths, work
+from stages.harness import links, paths, work
 from stages.harness.stage import Job, Metrics
 
 
@@ -18,11 +19,10 @@ class Settings:
     runtime: RuntimeSettings
 
 
-def extract_corpus(settings: Settings, job: Job, corpus: Path, root: Path, store: Path, *, patches: bool) -> Metrics:
+def extract_corpus(settings: Settings, job: Job, corpus: Path, link: Path, store: Path, *, patches: bool) -> Metrics:
     spec = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
+    root = links.folder(link)
     images = {image.hash: root / image.file for image in load_images(corpus)}
     pool = work.FEATURE_POOL / job.declaration.library_digest()[:16]
-    return {
-        "images": len(images),
-        "encoded": extract(images, spec, take_over_process(settings.runtime), store, pool, patches=patches),
-    }
+    encoded = extract(images, spec, take_over_process(settings.runtime, job.ranks), store, pool, patches=patches)
+    return {"images": len(images), "encoded": encoded}

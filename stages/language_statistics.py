@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
-from bridgelib.language.model import LanguageModel
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.statistics.language import language_spectrum
 from bridgelib.statistics.settings import StatisticsSettings
 from stages.harness import paths
 from stages.harness.presets import Preset
 from stages.harness.stage import Job, Metrics, stage
+from stages.language import load_lm
 
 
 @dataclass
@@ -22,9 +21,7 @@ class Settings:
 
 @stage
 def main(settings: Settings, job: Job) -> Metrics:
-    lm = LanguageModel.load(
-        Backbone.load(paths.LM), take_over_process(settings.runtime), trust_remote_code=settings.trust_remote_code
-    )
+    lm = load_lm(settings, job)
     spectrum = language_spectrum(lm, settings.statistics.rank, Preset.named("lm", settings.lm).min_row_norm)
     spectrum.save(paths.LANGUAGE_STATS)
     return {"rank": len(spectrum.deviations), "mean_norm": spectrum.mean_norm}

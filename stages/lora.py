@@ -3,20 +3,19 @@
 import shutil
 from dataclasses import dataclass
 
-from bridgelib.backbone import Backbone
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.turns import PromptSettings
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.connector.grid import ConnectorSettings
 from bridgelib.corpus.table import Corpus
 from bridgelib.evaluation.results import CURVE
 from bridgelib.features.store import FeatureStore
-from bridgelib.language.model import LanguageModel
 from bridgelib.training.captions import TrainSettings
 from bridgelib.training.loop import Watch
 from bridgelib.training.lora import LoraSettings, tune_with_lora
 from stages.harness import paths
-from stages.harness.stage import Job, stage
+from stages.harness.stage import Job, parallel_stage
+from stages.language import load_lm
 
 
 @dataclass
@@ -30,24 +29,23 @@ class Settings:
     seed: int
 
 
-@stage
+@parallel_stage
 def main(settings: Settings, job: Job) -> None:
     if not settings.lora.epochs:
-        shutil.copytree(paths.TRAINED, paths.TUNED)
-        return CURVE.save_json(paths.LORA_CURVE, {})
-    lm = LanguageModel.load(
-        Backbone.load(paths.LM), take_over_process(settings.runtime), trust_remote_code=settings.trust_remote_code
-    )
+        if job.ranks.leads:
+            shutil.copytree(paths.TRAINED, paths.TUNED)
+            CURVE.save_json(paths.LORA_CURVE, {})
+        return
+    lm = load_lm(settings, job)
     model, watch = CaptionModel.load(paths.TRAINED, lm), Watch(job.log, job.checkpoint)
     model.offsets.requires_grad_(settings.prompt.learned)
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
     state = tune_with_lora(
         model, corpus, store, settings.lora, settings.train, low=settings.connector.low, seed=settings.seed, watch=watch
     )
-    model.save(paths.TUNED)
-    CURVE.save_json(
-        paths.LORA_CURVE, {"lora_loss": list(enumerate(state.losses, 1)), "lora_val_loss": state.validations}
-    )
+    if job.ranks.leads:
+        model.save(paths.TUNED)
+        CURVE.save_json(paths.LORA_CURVE, state.curves("lora"))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from bridgelib.connector.grid import ConnectorSettings
 from bridgelib.corpus.table import Corpus
 from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
 from bridgelib.language.description import Description
-from stages.harness import paths
+from stages.harness import links, paths
 from stages.harness.presets import Preset
 from stages.harness.stage import Job, stage
 
@@ -29,7 +29,7 @@ def main(settings: Settings, job: Job) -> None:
     lm = Description.load(backbone, trust_remote_code=settings.trust_remote_code)
     encoder = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
     corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm.tokenizer, settings.prompt)
-    require_texts_fit(corpus, paths.CAPTION_IMAGES, encoder, settings.connector.shuffle, prompter, lm)
+    require_texts_fit(corpus, links.folder(paths.CAPTION_IMAGES), encoder, settings.connector.shuffle, prompter, lm)
     backbone.save(paths.LM)
 
 

@@ -1,32 +1,30 @@
 """Read, check and split the labelled images."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 from bridgelib.corpus.digits import write_digits
 from bridgelib.corpus.prepare import prepare_classes
-from bridgelib.corpus.settings import DEMO, DataSettings
-from stages.harness import links, paths, work
+from bridgelib.corpus.settings import DEMO
+from stages.harness import links, paths
 from stages.harness.stage import HalfIsOff, Job, Metrics, stage
-
-
-@dataclass
-class Settings:
-    data: DataSettings
+from stages.preparation import Settings, reachable
 
 
 @stage
 def main(settings: Settings, job: Job) -> Metrics:
-    data, demo = settings.data, settings.data.classes == DEMO
+    data, demo = reachable(settings.data), settings.data.classes == DEMO
     if not data.uses(data.classes):
         raise HalfIsOff
+    for output in (paths.DEMO_DIGITS, paths.UNPACKED_CLASSES):
+        output.mkdir(parents=True)  # DVC needs them even where they stay empty.
     source = write_digits(paths.DEMO_DIGITS) if demo else Path(str(data.classes))
-    prepared = prepare_classes(source, data, work.UNPACKED / "classes")
+    prepared = prepare_classes(source, data, paths.UNPACKED_CLASSES.absolute())
     prepared.corpus.save(paths.CLASS_CORPUS)
-    links.watch(paths.CLASS_SOURCE, prepared.sources)
-    links.watch(paths.CLASS_IMAGES, prepared.images, prepared.root)
-    links.watch(paths.CLASS_NAMES, [Path(data.class_names).expanduser()] if data.class_names else [])
+    links.watch(paths.CLASS_SOURCE, prepared.sources, given=data.classes)
+    links.watch(paths.CLASS_IMAGES, prepared.images, prepared.root, given=data.images or data.classes)
+    names = [Path(data.class_names).expanduser()] if data.class_names else []
+    links.watch(paths.CLASS_NAMES, names, given=data.class_names)
     return {"images": Counter(image.split for image in prepared.corpus.images)}
 
 

@@ -7,7 +7,7 @@ from bridgelib.evaluation import results
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
 from bridgelib.statistics.spectrum import Spectrum
-from stages.harness import paths
+from stages.harness import links, paths
 from stages.harness.all_params import Settings
 from stages.harness.declaration import is_off
 from stages.harness.stage import Job, joining_stage
@@ -22,7 +22,7 @@ def main(settings: Settings, job: Job) -> None:
         align, train, lora = map(results.CURVE.load_json, (paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE))
         captions = CaptionFindings(
             Corpus.load(paths.CAPTION_CORPUS),
-            paths.CAPTION_IMAGES,
+            links.folder(paths.CAPTION_IMAGES),
             results.CAPTION_RESULTS.load_json(paths.CAPTION_RESULTS),
             curves=align | train | lora,
             vision=Spectrum.load(paths.VISION_STATS),
@@ -30,7 +30,9 @@ def main(settings: Settings, job: Job) -> None:
         )
     if not is_off(paths.CLASS_RESULTS):
         classes = ClassFindings(
-            Corpus.load(paths.CLASS_CORPUS), paths.CLASS_IMAGES, results.CLASS_RESULTS.load_json(paths.CLASS_RESULTS)
+            Corpus.load(paths.CLASS_CORPUS),
+            links.folder(paths.CLASS_IMAGES),
+            results.CLASS_RESULTS.load_json(paths.CLASS_RESULTS),
         )
     findings = Findings(captions, classes, backbones, job.params)
     write_json(paths.METRICS, findings.metrics())

@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 
-from bridgelib.backbone import Backbone
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.turns import PromptSettings
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.connector.grid import ConnectorSettings
 from bridgelib.connector.paired import PairedConnector
 from bridgelib.corpus.table import Corpus
 from bridgelib.evaluation.results import CURVE
 from bridgelib.features.store import FeatureStore
-from bridgelib.language.model import LanguageModel
 from bridgelib.training.captions import TrainSettings, train_captioner
 from bridgelib.training.loop import Watch
 from stages.harness import paths
-from stages.harness.stage import Job, stage
+from stages.harness.stage import Job, parallel_stage
+from stages.language import load_lm
 
 
 @dataclass
@@ -29,11 +28,9 @@ class Settings:
     seed: int
 
 
-@stage
+@parallel_stage
 def main(settings: Settings, job: Job) -> None:
-    lm = LanguageModel.load(
-        Backbone.load(paths.LM), take_over_process(settings.runtime), trust_remote_code=settings.trust_remote_code
-    )
+    lm = load_lm(settings, job)
     model = CaptionModel.start(PairedConnector.load(paths.ALIGNED_CONNECTOR), lm, settings.prompt)
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
     train, val = (
@@ -42,8 +39,9 @@ def main(settings: Settings, job: Job) -> None:
     state = train_captioner(
         train, val, settings.train, low=settings.connector.low, seed=settings.seed, watch=Watch(job.log, job.checkpoint)
     )
-    model.save(paths.TRAINED)
-    CURVE.save_json(paths.TRAIN_CURVE, {"train_loss": list(enumerate(state.losses, 1)), "val_loss": state.validations})
+    if job.ranks.leads:
+        model.save(paths.TRAINED)
+        CURVE.save_json(paths.TRAIN_CURVE, state.curves("train"))
 
 
 if __name__ == "__main__":

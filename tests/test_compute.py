@@ -5,7 +5,8 @@ from torch.nn import functional
 from bridgelib.basics.errors import BridgeError
 from bridgelib.compute import linear
 from bridgelib.compute.attention import additive_mask, attend
-from bridgelib.compute.runtime import Runtime, RuntimeSettings
+from bridgelib.compute.runtime import Runtime
+from bridgelib.compute.settings import RuntimeSettings
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])

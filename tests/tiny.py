@@ -163,7 +163,9 @@ class World:
 
     def __init__(self, models, folder):
         self.models, self.folder, self.spec = models, folder, models.encoder("naflex")
-        prepared = prepare_captions(write_captions(folder, 48), DataSettings(), folder / "unpacked")
+        if not (table := folder / "captions.csv").exists():
+            write_captions(folder, 48)
+        prepared = prepare_captions(table, DataSettings(), folder / "unpacked")
         self.corpus, self.root = prepared.corpus, prepared.root
         self.paths = {image.hash: self.root / image.file for image in self.corpus.images}
         if not (folder / "store").exists():

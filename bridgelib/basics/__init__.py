@@ -1,1 +1,1 @@
-"""What every stage needs: errors, stored formats, progress bars. An edit here runs the whole pipeline again."""
+"""What every stage needs: errors, stored formats, progress, ranks. An edit here runs the whole pipeline again."""

@@ -18,12 +18,8 @@ class CaptionSet:
     ) -> None:
         """A pass holds about `max_tokens` tokens."""
         model.paired.require_encoder(store.spec)
-        self.model, self.store, self.examples, self._max_tokens = (
-            model,
-            store,
-            model.prompter.examples(texts),
-            max_tokens,
-        )
+        self.model, self.store, self._max_tokens = model, store, max_tokens
+        self.examples = model.prompter.examples(texts)
         stems = [
             model.prompter.stem_length(store.grid(example.image), model.connector.shuffle) for example in self.examples
         ]
@@ -40,10 +36,12 @@ class CaptionSet:
     def answer_tokens(self, members: Iterable[int]) -> int:
         return sum(self.examples[member].answer_tokens for member in members)
 
+    def longest_first(self, members: Iterable[int]) -> list[int]:
+        return sorted(members, key=lambda member: -self.lengths[member])
+
     def passes(self, members: Sequence[int]) -> Iterator[list[int]]:
         """`members`, longest first, in groups that fit the token budget."""
-        remaining = sorted(members, key=lambda member: -self.lengths[member])
-        start = 0
+        remaining, start = self.longest_first(members), 0
         while start < len(remaining):
             count = max(1, self._max_tokens // int(self.lengths[remaining[start]]))
             yield remaining[start : start + count]
@@ -57,10 +55,11 @@ class CaptionSet:
     @torch.no_grad()
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
         """Each example's nats, summed over its answers."""
-        sums = np.zeros(len(self))
-        for members in progress("Measuring the loss", "batch", list(self.passes(range(len(self))))):
+        sums, ranks = np.zeros(len(self)), self.model.lm.runtime.ranks
+        for members in progress("Measuring the loss", "batch", ranks.share(list(self.passes(range(len(self)))))):
             parts = self.losses(members, low=low, shown=shown).split([self.examples[m].answer_tokens for m in members])
             sums[members] = [float(part.sum()) for part in parts]
+        ranks.add_up(sums)
         return sums
 
     def mean_loss(self, *, low: bool) -> float:

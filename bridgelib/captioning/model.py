@@ -24,7 +24,6 @@ from bridgelib.language.tree import Rows, TokenTree, visibility
 
 PROMPT_FORMAT, LORA_FORMAT = Format("prompt", 1), Format("lora", 1)
 CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
-IMAGES_DECODED_AT_ONCE = 64
 
 
 class CaptionModel(nn.Module):

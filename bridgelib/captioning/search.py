@@ -12,6 +12,8 @@ from bridgelib.language.runner import Decoding
 
 # A phrase may not follow itself for this many tokens: twice over if it has 4 or more, more often if it is shorter.
 _SHORTEST_LOOP = 8
+# A token that completes a phrase of this length costs this many nats more, for each time that the phrase was said.
+_PHRASE, _REPEAT_COST = 4, 1.0
 
 
 @dataclass
@@ -19,11 +21,13 @@ class DecodeSettings:
     beams: int = 3
     length_penalty: float = 1.0
     max_tokens: int | None = None
+    batch_size: int = 64
 
     def __post_init__(self) -> None:
         require_at_least("decode.beams", self.beams, 1)
         require_at_least("decode.length_penalty", self.length_penalty, 0)
         require_at_least("decode.max_tokens", self.max_tokens, 1)
+        require_at_least("decode.batch_size", self.batch_size, 1)
 
 
 def beam_search(
@@ -44,7 +48,7 @@ def beam_search(
     history = torch.zeros(count, 0, dtype=torch.long, device=device)  # [open * beams, tokens so far]
 
     for length in range(1, max_tokens + 1):
-        scores = forbid_loops(decoding.logits.log_softmax(-1, dtype=torch.float32), history)
+        scores = curb_repetition(decoding.logits.log_softmax(-1, dtype=torch.float32), history)
         if length == 1:
             scores[:, end] = -torch.inf
         # Twice the beams, so that enough go on however many end here.
@@ -79,9 +83,13 @@ def _best_steps(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Ten
     return totals, first_rows + picks // count, tokens.view(prefixes, -1).gather(1, picks)
 
 
-def forbid_loops(scores: Tensor, history: Tensor) -> Tensor:
-    """Rule out each token that would complete a loop. Ordinary repeats, such as "a red ... a red", stay possible."""
+def curb_repetition(scores: Tensor, history: Tensor) -> Tensor:
+    """Loops are ruled out. Other repeats cost more each time: being so predictable, they would raise a beam's mean."""
     known = history.shape[1]
+    if known >= _PHRASE:
+        phrases = history.unfold(1, _PHRASE, 1)  # [rows, places, tokens]
+        under_way = (phrases[..., :-1] == history[:, None, 1 - _PHRASE :]).all(-1)
+        scores.scatter_add_(1, phrases[..., -1], -_REPEAT_COST * under_way.to(scores.dtype))
     for period in range(1, (known + 1) // 2 + 1):
         span = period * max(2, math.ceil(_SHORTEST_LOOP / period)) - 1
         if span <= known:

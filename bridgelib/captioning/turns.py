@@ -1,5 +1,6 @@
 """Texts as tokens, grouped by image."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from bridgelib.connector.grid import Grid, token_grid
-from bridgelib.language.template import Template, tokenize
+from bridgelib.language.template import Template, tokenize, tokenize_each
 from bridgelib.language.tree import TokenTree
 
 _TEXT_TOKENS_IN_AN_EXAMPLE = 512  # Attention's cost grows with the square of a row's length.
@@ -33,7 +34,7 @@ class Turn(NamedTuple):
         return (*self.prompt, *map(Token, self.answer[:-1]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     """Turns that share one image's tokens."""
 
@@ -57,7 +58,7 @@ class Prompter:
 
     def tokens(self, question: str) -> tuple[Token, ...]:
         """A question and the cue. The words of a question other than `text` take no learned offsets."""
-        words, cue = tokenize(self.tokenizer, [question or self.text])[0], self.template.cue
+        words, cue = tokenize(self.tokenizer, question or self.text), self.template.cue
         usual = question in ("", self.text)
         return (
             *(Token(word, len(cue) + place if usual else 0) for place, word in enumerate(words, 1)),
@@ -67,9 +68,9 @@ class Prompter:
     def examples(self, texts: Iterable[tuple[str, str, str]]) -> list[Example]:
         """From rows of image, question and answer."""
         rows, prompt, turns = list(texts), cache(self.tokens), defaultdict(list)
-        answers = tokenize(self.tokenizer, [self.template.answer_lead + answer for _, _, answer in rows])
+        answers = tokenize_each(self.tokenizer, (self.template.answer_lead + answer for _, _, answer in rows))
         for (image, question, _), answer in zip(rows, answers, strict=True):
-            turns[image].append(Turn(prompt(question), [*answer, self.template.end]))
+            turns[image].append(Turn(prompt(question), array("i", [*answer, self.template.end])))
         return [Example(image, group) for image, own in turns.items() for group in _grouped(own)]
 
     def stem_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:

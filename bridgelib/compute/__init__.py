@@ -1,1 +1,1 @@
-"""Devices, precisions and the fastest matrix product on each."""
+"""Devices, precisions, memory, and the fastest matrix product on each."""

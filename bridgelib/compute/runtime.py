@@ -1,32 +1,23 @@
 """Where the frozen models run, and in what precision."""
 
-import ctypes
 import os
-import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from bridgelib.basics.errors import BridgeError, require_choice
+from bridgelib.basics.errors import BridgeError
+from bridgelib.basics.ranks import ALONE, Ranks
+from bridgelib.compute.memory import keep_freed_memory
+from bridgelib.compute.settings import RuntimeSettings
 
 _DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
-
-@dataclass
-class RuntimeSettings:
-    device: str = "auto"
-    precision: str = "auto"
-
-    def __post_init__(self) -> None:
-        require_choice("runtime.device", self.device, ("auto", "cpu", "cuda", "mps"))
-        require_choice("runtime.precision", self.precision, ("auto", *_DTYPES))
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     precision: str
+    ranks: Ranks = ALONE
 
     @classmethod
     def choose(cls, settings: RuntimeSettings | None = None) -> "Runtime":
@@ -56,9 +47,12 @@ def _has_bf16(device: str) -> bool:
     return False
 
 
-def take_over_process(settings: RuntimeSettings | None = None) -> Runtime:
+def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = ALONE) -> Runtime:
     """Choose a runtime, and set what is global to the process. For programs, not for library calls."""
-    runtime = Runtime.choose(settings)
+    if torch.cuda.is_available() and ranks.local < torch.cuda.device_count():
+        torch.cuda.set_device(ranks.local)  # Before anything else opens the first GPU.
+    runtime = replace(Runtime.choose(settings), ranks=ranks)
+    _require_fit(runtime)
     keep_freed_memory()
     if runtime.device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -66,8 +60,13 @@ def take_over_process(settings: RuntimeSettings | None = None) -> Runtime:
     return runtime
 
 
-def keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the kernel, and the next one faults its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
+def _require_fit(runtime: Runtime) -> None:
+    device, ranks = runtime.device.type, runtime.ranks
+    if device == "mps" and ranks.count > 1:
+        raise BridgeError("Processes cannot share an MPS device. Set runtime.processes=1, or runtime.device=cpu.")
+    if device == "cuda" and ranks.local >= torch.cuda.device_count():
+        raise BridgeError(f"Each process needs a GPU. Set runtime.processes to {torch.cuda.device_count()} or less.")
+    if len(kinds := set(ranks.gathered(f"{device} in {runtime.precision}"))) > 1:
+        raise BridgeError(
+            f"The machines chose {' and '.join(sorted(kinds))}. Set runtime.device and runtime.precision."
+        )

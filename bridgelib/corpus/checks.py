@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from bridgelib.basics.batches import in_batches
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import file_digest
 from bridgelib.basics.progress import progress
@@ -61,10 +62,9 @@ def refusal(problems: list[str]) -> BridgeError:
 
 
 def _for_each(label: str, work: Callable[[Path], Result], paths: Collection[Path]) -> dict[Path, Result]:
-    listed, results = list(paths), {}
-    tasks = [listed[start : start + _FILES_IN_A_TASK] for start in range(0, len(listed), _FILES_IN_A_TASK)]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress(label, "image", total=len(listed)) as bar:
-        for part in pool.map(lambda task: {path: work(path) for path in task}, tasks):
+    results = {}
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress(label, "image", total=len(paths)) as bar:
+        for part in pool.map(lambda task: {path: work(path) for path in task}, in_batches(paths, _FILES_IN_A_TASK)):
             results.update(part)
             bar.update(len(part))
     return results

@@ -64,8 +64,7 @@ def prepare_classes(source: Path, settings: DataSettings, unpacked: Path) -> Pre
 
 def _existing(key: str, path: Path) -> Path:
     if not path.expanduser().exists():
-        advice = "" if path.is_absolute() else " A queued or --temp experiment needs an absolute path."
-        raise BridgeError(f'{key} is "{path}", which does not exist.{advice}')
+        raise BridgeError(f'{key} is "{path}", which does not exist.')
     return Path(os.path.abspath(path.expanduser()))
 
 

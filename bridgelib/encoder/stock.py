@@ -1,9 +1,20 @@
-"""Run transformers' own vision tower on one image's patches."""
+"""transformers' own vision tower."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from bridgelib.backbone import Backbone
+from bridgelib.encoder.spec import is_naflex
+
+
+def stock_tower(backbone: Backbone) -> Any:
+    """Without the text tower."""
+    import transformers
+
+    kind = transformers.Siglip2VisionModel if is_naflex(backbone) else transformers.SiglipVisionModel
+    return backbone.frozen(kind, dtype=torch.float32)
 
 
 def stock_output(tower: Any, patches: Tensor) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bridgelib.backbone import Backbone
+from bridgelib.basics.batches import in_batches
 from bridgelib.basics.errors import BridgeError
 from bridgelib.compute.attention import additive_mask
 from bridgelib.compute.linear import FrozenLinear
@@ -19,20 +19,12 @@ from bridgelib.compute.runtime import Runtime
 from bridgelib.encoder.blocks import Block, PoolingHead
 from bridgelib.encoder.patches import cut_patches
 from bridgelib.encoder.spec import Encoded, EncoderSpec, is_naflex
-from bridgelib.encoder.stock import stock_output
+from bridgelib.encoder.stock import stock_output, stock_tower
 from bridgelib.images import ImageSource
 
 # Patches in a batch. On a CPU, more would push the activations out of its cache.
 _BATCH_PATCHES = {"cpu": 1600, "cuda": 12800, "mps": 6400}
 _LEAST_COSINE_TO_STOCK = 0.99
-
-
-def stock_tower(backbone: Backbone) -> Any:
-    """transformers' own vision tower, without the text tower."""
-    import transformers
-
-    kind = transformers.Siglip2VisionModel if is_naflex(backbone) else transformers.SiglipVisionModel
-    return backbone.frozen(kind, dtype=torch.float32)
 
 
 class VisionEncoder:
@@ -57,11 +49,8 @@ class VisionEncoder:
 
         `steady` fills the last batch, so that no image's bits depend on how many came with it.
         """
-        remaining = iter(sources)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            batches = iter(
-                lambda: [pool.submit(cut_patches, s, self.spec) for s in islice(remaining, self.batch_size)], []
-            )
+            batches = in_batches((pool.submit(cut_patches, source, self.spec) for source in sources), self.batch_size)
             for batch, _decoding in pairwise(chain(batches, [[]])):
                 grids = [future.result() for future in batch]
                 filler = grids[:1] * (self.batch_size - len(grids)) if steady else []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bridgelib.evaluation.words import words
+from bridgelib.language.words import words
 
 Words = Sequence[str]
 Grams = Counter[tuple[str, ...]]

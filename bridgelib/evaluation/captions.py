@@ -1,6 +1,6 @@
 """Score a trained captioner: does it use its image, and how good are its captions?"""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from bridgelib.basics.batches import in_batches
 from bridgelib.basics.progress import progress
 from bridgelib.captioning.dataset import CaptionSet
-from bridgelib.captioning.model import IMAGES_DECODED_AT_ONCE, CaptionModel
+from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.search import DecodeSettings
+from bridgelib.compute.memory import if_out_of_memory
 from bridgelib.connector.grid import token_grid
 from bridgelib.corpus.scenes import figures_named
 from bridgelib.corpus.table import Corpus, TextRow
@@ -20,16 +22,21 @@ from bridgelib.evaluation.intervals import over_items
 from bridgelib.features.store import FeatureStore
 
 Item = tuple[str, str]  # an image and a question
-_IMAGES_AT_ONCE, _IMAGES_WITH_WORDS = 4096, 2
+_IMAGES_AT_ONCE, _IMAGES_WITH_WORDS = 1024, 2
 
 
 def evaluate_captioner(
-    model: CaptionModel, corpus: Corpus, store: FeatureStore, decode: DecodeSettings, main_mode: str
+    model: CaptionModel,
+    corpus: Corpus,
+    store: FeatureStore,
+    decode: DecodeSettings,
+    main_mode: str,
+    max_tokens: int = 2048,
 ) -> dict[str, Any]:
     """Losses are on val; captions on test, else on val. Both token modes are scored."""
     references = _by_item(corpus.texts_of(corpus.scored_split))
     items, expected = list(references), list(references.values())
-    val = CaptionSet(model, store, corpus.texts_of("val"))
+    val = CaptionSet(model, store, corpus.texts_of("val"), max_tokens)
     said = {mode: _answers(model, store, items, decode, mode) for mode in ("full", "low")}
     said["nearest_photo"] = nearest_answers(store, _by_item(corpus.texts_of("train")), items)
     scores = {name: CaptionScores.of(answers, expected) for name, answers in said.items()}
@@ -73,13 +80,21 @@ def _by_item(rows: Sequence[TextRow]) -> dict[Item, list[str]]:
 def _answers(
     model: CaptionModel, store: FeatureStore, items: list[Item], decode: DecodeSettings, mode: str
 ) -> list[str]:
-    answers = []
-    with progress(f"Captioning with {mode} tokens", "image", total=len(items)) as bar:
-        for start in range(0, len(items), IMAGES_DECODED_AT_ONCE):
-            images, questions = zip(*items[start : start + IMAGES_DECODED_AT_ONCE], strict=True)
-            answers += model.answer([store[image] for image in images], questions, decode, low=mode == "low")
-            bar.update(len(images))
-    return answers
+    """Whole batches are shared out, so an image has the same company however many ranks there are."""
+    ranks = model.lm.runtime.ranks
+    answers: dict[Item, str] = {}
+    batches = ranks.share(list(in_batches(items, decode.batch_size)))
+    with (
+        if_out_of_memory(f"Lower decode.batch_size, which is {decode.batch_size}."),
+        progress(f"Captioning with {mode} tokens", "image", total=sum(map(len, batches))) as bar,
+    ):
+        for batch in batches:
+            images, questions = zip(*batch, strict=True)
+            found = model.answer([store[image] for image in images], questions, decode, low=mode == "low")
+            answers.update(zip(batch, found, strict=True))
+            bar.update(len(batch))
+    everyones = ChainMap(*ranks.gathered(answers))
+    return [everyones[item] for item in items]
 
 
 def _losses(val: CaptionSet, *, low: bool) -> tuple[dict[str, float], dict[str, list[float]]]:

@@ -12,7 +12,7 @@ import torch
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import write_json
 from bridgelib.compute.runtime import Runtime
-from bridgelib.encoder.vision import stock_tower
+from bridgelib.encoder.stock import stock_tower
 from bridgelib.export.modeling import BridgeConfig, BridgeModel
 from bridgelib.inference.bundle import CAPTIONER, CARD, kind_of
 from bridgelib.inference.captioner import load_bundle

@@ -17,7 +17,7 @@ from transformers import (
     ProcessorMixin,
 )
 
-from bridgelib.captioning.search import forbid_loops
+from bridgelib.captioning.search import curb_repetition
 from bridgelib.captioning.turns import Prompter
 from bridgelib.connector.model import Connector
 from bridgelib.encoder.patches import cut_patches
@@ -70,7 +70,7 @@ class BridgeModel(PreTrainedModel):
     ) -> Any:
         """The new tokens alone. Any of `generate`'s options replaces the bundle's."""
         self.language_model.generation_config = GenerationConfig(**self.config.bridge["generation"])
-        options.setdefault("logits_processor", [lambda history, scores: forbid_loops(scores, history)])
+        options.setdefault("logits_processor", [lambda history, scores: curb_repetition(scores, history)])
         embeds = self._embed(input_ids, pixel_values, spatial_shapes)
         return self.language_model.generate(inputs_embeds=embeds, attention_mask=attention_mask, **options)
 

@@ -4,19 +4,23 @@ import hashlib
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import asdict
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import digest, replacing, write_bytes
 from bridgelib.basics.progress import progress
+from bridgelib.basics.ranks import Ranks
 from bridgelib.compute.runtime import Runtime
-from bridgelib.encoder.spec import EncoderSpec
+from bridgelib.encoder.spec import Encoded, EncoderSpec
 from bridgelib.encoder.vision import VisionEncoder
-from bridgelib.features.shard import Shard, shard_bytes
+from bridgelib.features.shard import CACHED_FOOTERS, Shard, shard_bytes
 from bridgelib.features.store import FeatureStore
 
 logger = logging.getLogger(__name__)
@@ -31,31 +35,52 @@ def extract(
     Every shard is also linked into `pool`, under its MD5, where later calls find its images.
     """
     pool /= digest([asdict(spec), patches, runtime.precision, runtime.device.type, torch.__version__])[:16]
-    known = _pooled_images(pool, images)
-    new = sorted(images.keys() - known.keys())
-    _require_room(folder, len(images), len(new), spec, patches)
+    ranks = runtime.ranks
+    own = _share(_shard_members(sorted(images)), ranks)
+    known = _pooled_images(pool, {image for members in own for image in members})
+    new = [image for members in own for image in members if image not in known]
+    all_new = sum(ranks.gathered(len(new)))
+    if ranks.leads:
+        _require_room(folder, len(images), all_new, spec, patches)
     sources = (_unchanged_bytes(images[image], image) for image in new)
     encoded = VisionEncoder(spec, runtime).encode(sources, steady=True) if new else iter(())
 
-    shards = []
+    shards, pooled = [], lru_cache(CACHED_FOOTERS)(Shard)
     with progress("Encoding images", "image", total=len(new)) as bar:
-        for members in _shard_members(sorted(images)):
+        for members in own:
             features = {}
             for image in members:
                 if image in known:
-                    shard, row = known[image]
-                    features[image] = shard.image(row)
+                    path, row = known[image]
+                    features[image] = pooled(path).image(row)
                 else:
                     features[image] = next(encoded)
                     bar.update()
-            content, name = shard_bytes(features, patches=patches), f"part-{members[0][:16]}.parquet"
-            md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
-            write_bytes(folder / name, content)
-            if not (pool / f"{md5}.parquet").exists():
-                _link(folder / name, pool / f"{md5}.parquet")
-            shards.append({"file": name, "rows": len(members), "md5": md5})
-    FeatureStore.describe(folder, spec, runtime.precision, shards)
-    return len(new)
+            shards.append(_write_shard(features, folder, pool, patches))
+    everyones = sorted(chain(*ranks.gathered(shards)), key=lambda shard: shard["file"])
+    if ranks.leads:
+        FeatureStore.describe(folder, spec, runtime.precision, everyones)
+    return all_new
+
+
+def _write_shard(features: Mapping[str, Encoded], folder: Path, pool: Path, patches: bool) -> dict[str, Any]:
+    content, name = shard_bytes(features, patches=patches), f"part-{min(features)[:16]}.parquet"
+    md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
+    write_bytes(folder / name, content)
+    if not (pool / f"{md5}.parquet").exists():
+        _link(folder / name, pool / f"{md5}.parquet")
+    return {"file": name, "rows": len(features), "md5": md5}
+
+
+def _share(shards: Iterable[list[str]], ranks: Ranks) -> list[list[str]]:
+    """Shards differ in size, so each goes to the rank that has the fewest images so far."""
+    loads, own = [0] * ranks.count, []
+    for members in shards:
+        lightest = loads.index(min(loads))
+        loads[lightest] += len(members)
+        if lightest == ranks.own:
+            own.append(members)
+    return own
 
 
 def _shard_members(hashes: list[str]) -> Iterator[list[str]]:
@@ -68,14 +93,13 @@ def _shard_members(hashes: list[str]) -> Iterator[list[str]]:
             members = []
 
 
-def _pooled_images(pool: Path, wanted: Mapping[str, Path]) -> dict[str, tuple[Shard, int]]:
+def _pooled_images(pool: Path, wanted: Container[str]) -> dict[str, tuple[Path, int]]:
     """The shard and row of each wanted image that is in the pool, intact."""
-    known: dict[str, tuple[Shard, int]] = {}
+    known: dict[str, tuple[Path, int]] = {}
     for path in sorted(pool.glob("*.parquet")):
         try:
-            shard = Shard(path)
-            rows = {image: (shard, row) for row, image in enumerate(shard.hashes()) if image in wanted}
-            if rows.keys() - known.keys():
+            rows = {image: (path, row) for row, image in enumerate(Shard(path).hashes()) if image in wanted}
+            if any(image not in known for image in rows):
                 if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != path.stem:
                     raise ValueError("damaged")
                 known |= rows

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from bridgelib.encoder.spec import Encoded
 
+CACHED_FOOTERS = 256  # An open Shard holds its file's footer, a few hundred kilobytes.
 # Raw bytes read several times faster than a list of floats, and cannot overflow a list column's offsets.
 SCHEMA = pa.schema(
     {

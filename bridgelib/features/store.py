@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import Format, replacing
 from bridgelib.encoder.spec import Encoded, EncoderSpec
-from bridgelib.features.shard import Shard
+from bridgelib.features.shard import CACHED_FOOTERS, Shard
 
 FORMAT = Format("feature store", 1)
 # pandas passes over names that start with an underscore, so it opens the folder as one table.
 MANIFEST, INDEX = "_store.json", "_index.parquet"
-_CACHED_FOOTERS = 1024
 
 
 class FeatureStore:
@@ -28,7 +27,7 @@ class FeatureStore:
         self._rows = {image: row for row, image in enumerate(index["hash"])}
         self._grids = np.column_stack([index["grid_rows"], index["grid_columns"]])
         self._starts = np.cumsum([0] + [shard["rows"] for shard in manifest["shards"]])
-        self._shard = lru_cache(_CACHED_FOOTERS)(lambda number: Shard(folder / manifest["shards"][number]["file"]))
+        self._shard = lru_cache(CACHED_FOOTERS)(lambda number: Shard(folder / manifest["shards"][number]["file"]))
 
     @staticmethod
     def describe(

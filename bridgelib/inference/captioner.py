@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bridgelib.captioning.model import CONNECTOR_FILE, IMAGES_DECODED_AT_ONCE, CaptionModel
+from bridgelib.basics.batches import in_batches
+from bridgelib.captioning.model import CONNECTOR_FILE, CaptionModel
 from bridgelib.captioning.search import DecodeSettings
-from bridgelib.compute.runtime import Runtime, RuntimeSettings
+from bridgelib.compute.memory import if_out_of_memory
+from bridgelib.compute.runtime import Runtime
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.connector.paired import PairedConnector
 from bridgelib.encoder.vision import VisionEncoder
 from bridgelib.inference.bundle import CAPTIONER, MANIFEST, read_manifest
-from bridgelib.inference.inputs import Images, each_image, in_batches
+from bridgelib.inference.inputs import Images, each_image
 from bridgelib.language.model import LanguageModel
 
 
@@ -33,7 +36,8 @@ class Captioner:
     def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
         model.save(folder)
         backbones = {"encoder": asdict(model.paired.encoder.backbone), "lm": asdict(model.lm.backbone)}
-        CAPTIONER.save_json(folder / MANIFEST, backbones | {"decode": asdict(decode), "low": low})
+        search = {name: value for name, value in asdict(decode).items() if name != "batch_size"}  # the machine's matter
+        CAPTIONER.save_json(folder / MANIFEST, backbones | {"decode": search, "low": low})
 
     @classmethod
     def load(
@@ -43,11 +47,12 @@ class Captioner:
         device: str = "auto",
         precision: str = "auto",
         trust_remote_code: bool = False,
+        batch_size: int = DecodeSettings.batch_size,
     ) -> "Captioner":
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
         model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code)
-        return cls(model, decode, low=low)
+        return cls(model, replace(decode, batch_size=batch_size), low=low)
 
     def caption(
         self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None
@@ -60,7 +65,8 @@ class Captioner:
     ) -> Iterator[str]:
         """As `caption`, holding one batch at a time."""
         decode = self.decode if beams is None else replace(self.decode, beams=beams)
-        for batch in in_batches(self.encoder.encode(each_image(images)), IMAGES_DECODED_AT_ONCE):
-            yield from self.model.answer(
-                batch, [prompt or ""] * len(batch), decode, low=self.low if low is None else low
-            )
+        low = self.low if low is None else low
+        for batch in in_batches(self.encoder.encode(each_image(images)), decode.batch_size):
+            with if_out_of_memory(f"Lower the batch size, which is {decode.batch_size}."):
+                answers = self.model.answer(batch, [prompt or ""] * len(batch), decode, low=low)
+            yield from answers

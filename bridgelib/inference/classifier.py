@@ -10,7 +10,8 @@ import numpy as np
 
 from bridgelib.adapter.structured import StructuredAdapter
 from bridgelib.basics.errors import BridgeError, require_at_least
-from bridgelib.compute.runtime import Runtime, RuntimeSettings
+from bridgelib.compute.runtime import Runtime
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.encoder.anchors import Anchors
 from bridgelib.encoder.class_names import readable_names
 from bridgelib.encoder.spec import EncoderSpec

@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from PIL import Image
 
 from bridgelib.images import ImageSource, images_under
 
 Images = ImageSource | Iterable[ImageSource]
-Item = TypeVar("Item")
 
 
 def each_image(images: Images) -> Iterator[ImageSource]:
@@ -21,8 +18,3 @@ def each_image(images: Images) -> Iterator[ImageSource]:
             yield from images_under(Path(image))
         else:
             yield image
-
-
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])

@@ -10,7 +10,8 @@ from typing import Any
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.progress import progress
-from bridgelib.compute.runtime import RuntimeSettings, take_over_process
+from bridgelib.compute.runtime import take_over_process
+from bridgelib.compute.settings import RuntimeSettings
 from bridgelib.images import UnreadableImage, load_image
 from bridgelib.inference.captioner import Captioner
 from bridgelib.inference.classifier import Classifier
@@ -52,7 +53,11 @@ def _readable(path: Path) -> bool:
 
 def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
     captioner = Captioner.load(
-        options.model, device=options.device, precision=options.precision, trust_remote_code=options.trust_remote_code
+        options.model,
+        device=options.device,
+        precision=options.precision,
+        trust_remote_code=options.trust_remote_code,
+        batch_size=options.batch_size,
     )
     low = options.tokens and options.tokens == "low"
     for text in captioner.stream(images, prompt=options.prompt, low=low, beams=options.beams):

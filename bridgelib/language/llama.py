@@ -1,5 +1,6 @@
-"""Llama's layers for a CPU: fused projections, packed weights, and no gradient but the input's."""
+"""Llama's layers for a CPU: fused projections, packed weights, and no gradients but the input's and LoRA's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch.nn import functional
 
 from bridgelib.compute.attention import additive_mask, attend
 from bridgelib.compute.linear import FrozenLinear
+from bridgelib.language.lora import change_of
+from bridgelib.language.model import LanguageModel
 from bridgelib.language.tree import Rows
 
 KeysAndValues = list[Tensor]  # empty, or two of [rows, key heads, places, head size]
@@ -17,7 +20,6 @@ def is_plain_llama(model: Any) -> bool:
     config = model.config
     return (
         type(model).__module__ == "transformers.models.llama.modeling_llama"
-        and not any(weight.requires_grad for weight in model.parameters())
         and config.hidden_act == "silu"
         and not (config.attention_bias or config.mlp_bias)
         # These two change their frequencies with the length of the batch.
@@ -28,24 +30,30 @@ def is_plain_llama(model: Any) -> bool:
 class LlamaRunner:
     shares_prefixes = True
 
-    def __init__(self, model: Any) -> None:
-        config, body = model.config, model.model
+    def __init__(self, lm: LanguageModel) -> None:
+        model, config, body = lm.model, lm.model.config, lm.model.model
+        self._run_layer = lm.run_layer
         self._dtype, self._epsilon, self._rotary = model.dtype, config.rms_norm_eps, body.rotary_emb
         self._group = config.num_attention_heads // config.num_key_value_heads
         self.layers = [_Layer(layer, config) for layer in body.layers]
-        self._head = _after_norm(body.norm, model.lm_head.weight)
+        self._head = _Projection([model.lm_head], body.norm)
 
     def logits(self, rows: Rows, cache: list[KeysAndValues] | None = None) -> Tensor:
         stream = rows.embeds.float()
         cos, sin = (part.chunk(2, -1)[0][:, None] for part in self._rotary(stream, rows.positions))
         rotation = torch.complex(cos, sin)
         mask = additive_mask(rows.visible[:, None], self._dtype).repeat(1, 1, self._group, 1)
-        for depth, layer in enumerate(self.layers):
+
+        def through(depth: int, stream: Tensor) -> Tensor:
+            layer = self.layers[depth]
             attended = layer.attend(self._normalised(stream), rotation, mask, cache[depth] if cache else [])
             if layer is self.layers[-1]:  # Nothing reads the other places after this.
                 stream, attended = stream.flatten(0, 1)[rows.wanted], attended.flatten(0, 1)[rows.wanted]
             stream = stream + layer.out(attended)
-            stream = stream + layer.feed_forward(self._normalised(stream))
+            return stream + layer.feed_forward(self._normalised(stream))
+
+        for depth in range(len(self.layers)):
+            stream = self._run_layer(through, depth, stream)
         return self._head(self._normalised(stream))
 
     def start(self, prefixes: Tensor) -> "_TreeDecoding":
@@ -58,22 +66,19 @@ class LlamaRunner:
 class _Layer:
     def __init__(self, stock: Any, config: Any) -> None:
         attention, mlp = stock.self_attn, stock.mlp
-        self._heads, self._key_heads, self._size = (
-            config.num_attention_heads,
-            config.num_key_value_heads,
-            attention.head_dim,
-        )
+        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
+        self._size = attention.head_dim
 
-        def paired(weight: Tensor) -> Tensor:
+        def for_rope(rows: list[Tensor]) -> list[Tensor]:
             """Put each head's rotating pairs side by side, so that RoPE is one complex product."""
-            return weight.unflatten(0, (-1, 2, self._size // 2)).transpose(1, 2).flatten(0, 2)
+            queries, keys = (
+                part.unflatten(0, (-1, 2, self._size // 2)).transpose(1, 2).flatten(0, 2) for part in rows[:2]
+            )
+            return [queries * attention.scaling, keys, rows[2]]
 
-        queries, keys = paired(attention.q_proj.weight) * attention.scaling, paired(attention.k_proj.weight)
-        self._qkv = _after_norm(stock.input_layernorm, torch.cat([queries, keys, attention.v_proj.weight]))
-        self._gate_up = _after_norm(
-            stock.post_attention_layernorm, torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight])
-        )
-        self.out, self._down = FrozenLinear(attention.o_proj.weight), FrozenLinear(mlp.down_proj.weight)
+        self._qkv = _Projection([attention.q_proj, attention.k_proj, attention.v_proj], stock.input_layernorm, for_rope)
+        self._gate_up = _Projection([mlp.gate_proj, mlp.up_proj], stock.post_attention_layernorm)
+        self.out, self._down = _Projection([attention.o_proj]), _Projection([mlp.down_proj])
 
     def attend(self, inputs: Tensor, rotation: Tensor, mask: Tensor, cache: KeysAndValues) -> Tensor:
         rows, length, _ = inputs.shape
@@ -94,9 +99,25 @@ class _Layer:
         return self._down(functional.silu(gate) * up)
 
 
-def _after_norm(norm: Any, weight: Tensor) -> FrozenLinear:
-    """A norm's gain moves into the matrix that follows it."""
-    return FrozenLinear(weight * norm.weight)
+class _Projection:
+    """Linear layers that read one input, as one product. The gain of the norm before them moves into it."""
+
+    def __init__(
+        self, layers: list[Any], norm: Any = None, arranged: Callable[[list[Tensor]], list[Tensor]] = list
+    ) -> None:
+        """`arranged` may reorder and scale each layer's output rows."""
+        self._layers, self._gain, self._arranged = layers, norm.weight if norm else 1, arranged
+        self._frozen = FrozenLinear(torch.cat(arranged([layer.weight for layer in layers])) * self._gain)
+        self._has_lora = change_of(layers[0]) is not None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        outputs = self._frozen(inputs)
+        if not self._has_lora:
+            return outputs
+        lefts, rights = zip(*filter(None, map(change_of, self._layers)), strict=True)
+        left, right = torch.block_diag(*self._arranged(list(lefts))), torch.cat(rights) * self._gain
+        narrow = functional.linear(inputs.to(outputs.dtype), right.to(outputs.dtype))
+        return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), left.to(outputs.dtype).T).view_as(outputs)
 
 
 class _RootMeanSquare(torch.autograd.Function):

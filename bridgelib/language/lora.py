@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bridgelib.language.model import LanguageModel
 
@@ -26,15 +27,20 @@ def attach(lm: LanguageModel, rank: int, seed: int) -> list[nn.Parameter]:
     return weights
 
 
+def change_of(layer: Any) -> tuple[Tensor, Tensor] | None:
+    """If a layer has a change, two matrices whose product is what its weight gains."""
+    if not hasattr(layer, "lora_A"):
+        return None
+    left, right = layer.lora_B["default"].weight * layer.scaling["default"], layer.lora_A["default"].weight
+    return (right.T, left.T) if layer.fan_in_fan_out else (left, right)
+
+
 def factors(lm: LanguageModel) -> dict[str, np.ndarray]:
-    """For each changed layer, "name/left" and "name/right": their product is what its weight gains."""
+    """For each changed layer, "name/left" and "name/right"."""
     found: dict[str, np.ndarray] = {}
     for name, layer in lm.model.named_modules():
-        if hasattr(layer, "lora_A"):
-            left, right = layer.lora_B["default"].weight * layer.scaling["default"], layer.lora_A["default"].weight
-            if layer.fan_in_fan_out:
-                left, right = right.T, left.T
-            found |= {f"{name}/left": left.detach().cpu().numpy(), f"{name}/right": right.detach().cpu().numpy()}
+        for side, factor in zip(("left", "right"), change_of(layer) or (), strict=False):
+            found[f"{name}/{side}"] = factor.detach().cpu().numpy()
     return found
 
 

@@ -29,7 +29,7 @@ def fastest_runner(lm: LanguageModel, longest_sequence: int, longest_row: int) -
     lm.description.require_context(longest_sequence)
     probe = _Probe(lm, longest_sequence, longest_row)
     if lm.runtime.device.type == "cpu" and is_plain_llama(lm.model):
-        llama = LlamaRunner(lm.model)
+        llama = LlamaRunner(lm)
         if probe.agrees(probe.scored, llama, _TOLERANCE[lm.runtime.dtype]):
             return llama
 

@@ -1,16 +1,18 @@
 """The tokens around an image: [opening] [image] [question] [cue] [answer] [end]."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from bridgelib.basics.batches import in_batches
 from bridgelib.basics.errors import BridgeError
 
 _QUESTION, _ANSWER = "QUESTIONGOESHERE", "ANSWERGOESHERE"
 _PLAIN_CUE = "\nAnswer:"
 # Some chat templates print today's date, which would make each day's run different.
 _TEMPLATE_DATE = date(2026, 1, 1)
+_TEXTS_AT_ONCE = 1024  # A tokenizer's full output takes kilobytes a text.
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Template:
         if chat and tokenizer.chat_template:
             return cls._of_chat(tokenizer)
         opening = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-        return cls(opening, tokenize(tokenizer, [_PLAIN_CUE])[0], " ", _end_of_text(tokenizer))
+        return cls(opening, tokenize(tokenizer, _PLAIN_CUE), " ", _end_of_text(tokenizer))
 
     @classmethod
     def _of_chat(cls, tokenizer: Any) -> "Template":
@@ -55,11 +57,14 @@ class Template:
         return cls(opening, cue, lead, _end_of_text(tokenizer) if end is None else end)
 
 
-def tokenize(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+def tokenize(tokenizer: Any, text: str) -> list[int]:
+    return next(tokenize_each(tokenizer, [text]))
+
+
+def tokenize_each(tokenizer: Any, texts: Iterable[str]) -> Iterator[list[int]]:
     """Users' text stays text: a control token's name in it is spelled out, not obeyed."""
-    if not texts:
-        return []
-    return list(tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids)
+    for batch in in_batches(texts, _TEXTS_AT_ONCE):
+        yield from tokenizer(batch, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
 
 
 def _end_of_text(tokenizer: Any) -> int:

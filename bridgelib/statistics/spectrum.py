@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import Format
+from bridgelib.basics.ranks import ALONE, Ranks
 
 FORMAT = Format("spectrum", 1)
 # Along an axis narrower than this share of the widest, vectors stored in 16 bits hold mostly rounding.
@@ -16,23 +18,26 @@ _LEAST_RELATIVE_DEVIATION = 1e-3
 
 
 class Moments:
-    """Float64 sums about the first batch's mean, so that a large common offset cancels nothing."""
+    """Of all ranks' batches. The sums are float64, about a first mean, so that a large offset cancels nothing."""
 
-    def __init__(self, batches: Iterable[np.ndarray]) -> None:
-        self.count, norms = 0, 0.0
-        for batch in filter(len, batches):
+    def __init__(self, batches: Iterable[np.ndarray], ranks: Ranks = ALONE) -> None:
+        remaining = filter(len, batches)
+        first = list(islice(remaining, 1))
+        origins = [mean for means in ranks.gathered([batch.mean(0, np.float64) for batch in first]) for mean in means]
+        origin = origins[0] if origins else np.zeros(0)
+        count_and_norms, total, products = np.zeros(2), np.zeros_like(origin), np.zeros(2 * origin.shape)
+        for batch in chain(first, remaining):
             rows = batch.astype(np.float64)
-            if not self.count:
-                origin, total, products = rows.mean(0), np.zeros(rows.shape[1]), np.zeros((rows.shape[1],) * 2)
-            self.count += len(rows)
-            norms += np.sqrt(np.einsum("ij,ij->i", rows, rows)).sum()
+            count_and_norms += len(rows), np.sqrt(np.einsum("ij,ij->i", rows, rows)).sum()
             rows -= origin
             total += rows.sum(0)
             products += rows.T @ rows
+        ranks.add_up(count_and_norms, total, products)
+        self.count = int(count_and_norms[0])
         if self.count < 2:
             raise BridgeError(f"Statistics need at least 2 vectors, and {self.count} came.")
         offset = total / self.count
-        self.mean, self.mean_norm = origin + offset, float(norms / self.count)
+        self.mean, self.mean_norm = origin + offset, float(count_and_norms[1] / self.count)
         self.covariance = (products - np.outer(total, offset)) / (self.count - 1)
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from bridgelib.basics.progress import progress
+from bridgelib.basics.ranks import ALONE, Ranks
 from bridgelib.connector.grid import pixel_shuffle
 from bridgelib.features.store import FeatureStore
 from bridgelib.statistics.settings import StatisticsSettings
@@ -14,9 +15,11 @@ from bridgelib.statistics.spectrum import Moments, Spectrum
 _ROWS_AT_ONCE = 8192
 
 
-def vision_spectrum(store: FeatureStore, images: Sequence[str], shuffle: int, settings: StatisticsSettings) -> Spectrum:
+def vision_spectrum(
+    store: FeatureStore, images: Sequence[str], shuffle: int, settings: StatisticsSettings, ranks: Ranks = ALONE
+) -> Spectrum:
     # The lowest content hashes are a fair sample, and one that needs no seed.
-    sample = sorted(images)[: settings.images]
+    sample = ranks.share(sorted(images)[: settings.images])
 
     def batches() -> Iterator[np.ndarray]:
         waiting = []
@@ -27,4 +30,4 @@ def vision_spectrum(store: FeatureStore, images: Sequence[str], shuffle: int, se
                 yield np.concatenate(waiting)
                 waiting = []
 
-    return Spectrum.of(Moments(batches()), settings.rank, {"encoder": asdict(store.spec), "shuffle": shuffle})
+    return Spectrum.of(Moments(batches(), ranks), settings.rank, {"encoder": asdict(store.spec), "shuffle": shuffle})

@@ -13,7 +13,7 @@ from bridgelib.connector.lexical import Lexicon
 from bridgelib.connector.paired import PairedConnector
 from bridgelib.features.store import FeatureStore
 from bridgelib.language.model import LanguageModel
-from bridgelib.language.template import tokenize
+from bridgelib.language.vocabulary import Vocabulary
 from bridgelib.training.batches import plan_batches
 from bridgelib.training.loop import Watch, optimise
 
@@ -45,12 +45,11 @@ def align(
     """Train `connector` in place on rows of image, question and answer. Returns each step's loss."""
     connector.require_lm(lm.backbone)
     connector.require_encoder(store.spec)
-    rows = list(texts)
+    vocabulary, ranks = Vocabulary(lm), lm.runtime.ranks
     words: dict[str, list[int]] = defaultdict(list)
-    # The leading space makes a caption's first word the token that it is everywhere else.
-    for (image, _, _), ids in zip(rows, tokenize(lm.tokenizer, [f" {answer}" for _, _, answer in rows]), strict=True):
-        words[image] += ids
-    images, lexicon = list(words), Lexicon(list(words.values()), lm.embed)
+    for image, _, answer in texts:
+        words[image] += vocabulary.pieces(answer)
+    images, lexicon = list(words), Lexicon(list(words.values()), vocabulary.embed)
     if len(lexicon.words) < 2:
         logger.info("Too few words recur in the captions to align the connector, so it stays as it is.")
         return []
@@ -58,19 +57,22 @@ def align(
     plan = plan_batches(np.zeros(len(described)), _BATCH_SIZE, settings.epochs, seed)
 
     def backward(step: int) -> float:
-        members, generator = described[plan[step]].tolist(), np.random.default_rng([seed, step])
-        patches = [_thinned(store[images[member]].patches, generator).to(lm.runtime.device) for member in members]
+        batch = described[plan[step]].tolist()
+        if not (members := ranks.share(batch)):
+            return 0.0
+        patches = [_thinned(store[images[one]].patches, [seed, step, one]).to(lm.runtime.device) for one in members]
         with lm.runtime.autocast():
-            loss = lexicon.loss(module.each(patches, low=low), members)
+            loss = lexicon.loss(module.each(patches, low=low), members) * len(members) / len(batch)
         loss.backward()
         return loss.item()
 
     weights = [weight for weight in module.parameters() if weight is not module.scale]
     groups = [{"params": weights, "lr": settings.lr, "weight_decay": _WEIGHT_DECAY}]
-    return optimise("align", module, groups, len(plan), backward, watch).losses
+    return optimise("align", module, groups, len(plan), backward, watch, ranks).losses
 
 
-def _thinned(patches: np.ndarray, generator: np.random.Generator) -> torch.Tensor:
-    """Dropout, from a generator of the step's own."""
-    kept = np.frombuffer(generator.bytes(patches.size), np.uint8).reshape(patches.shape) >= 256 * _DROPOUT
+def _thinned(patches: np.ndarray, seed: list[int]) -> torch.Tensor:
+    """Dropout, from a generator of its own: the same on any rank, and after a resume."""
+    draws = np.random.default_rng(seed).bytes(patches.size)
+    kept = np.frombuffer(draws, np.uint8).reshape(patches.shape) >= 256 * _DROPOUT
     return torch.tensor(patches).float().mul_(torch.from_numpy(kept)).div_(1 - _DROPOUT)

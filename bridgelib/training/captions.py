@@ -8,6 +8,7 @@ from torch import nn
 
 from bridgelib.basics.errors import BridgeError, require_at_least
 from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.compute.memory import if_out_of_memory
 from bridgelib.training.batches import plan_batches
 from bridgelib.training.loop import Watch, optimise
 from bridgelib.training.state import TrainingState
@@ -21,6 +22,7 @@ class TrainSettings:
     weight_decay: float = 0.05
     batch_size: int = 8
     max_tokens: int = 2048
+    activation_checkpointing: bool = False
     mixed_modes: float = 0.0
 
     def __post_init__(self) -> None:
@@ -40,10 +42,15 @@ def train_captioner(
     low: bool = False,
     seed: int = 0,
     watch: Watch = Watch(),
+    name: str = "train",
     lm_weights: Sequence[nn.Parameter] = (),
 ) -> TrainingState:
-    """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other."""
-    model = train.model
+    """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other.
+
+    With `lm_weights` the model is already trained, so its start competes with the epochs for the best val loss.
+    """
+    model, ranks = train.model, train.model.lm.runtime.ranks
+    model.lm.recomputes = settings.activation_checkpointing
     model.longest_answer = max(len(turn.answer) for example in train.examples for turn in example.turns)
     plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
     switched = np.random.default_rng([seed, 1]).permutation(len(plan)) < settings.mixed_modes * len(plan)
@@ -51,7 +58,7 @@ def train_captioner(
     def backward(step: int) -> float:
         members = plan[step].tolist()
         tokens, total = train.answer_tokens(members), 0.0
-        for part in train.passes(members):
+        for part in train.passes(ranks.share(train.longest_first(members))):
             loss = train.losses(part, low=low != bool(switched[step])).sum() / tokens
             loss.backward()
             total += loss.item()
@@ -65,13 +72,13 @@ def train_captioner(
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
-    return optimise(
-        "lora" if lm_weights else "train",
-        nn.ModuleList([model, nn.ParameterList(lm_weights)]),
-        groups,
-        len(plan),
-        backward,
-        watch,
-        validate,
-        range(epoch, len(plan) + 1, epoch),
-    )
+    module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
+    with if_out_of_memory(_memory_advice(settings)):
+        return optimise(
+            name, module, groups, len(plan), backward, watch, ranks, validate, epoch_ends[0 if lm_weights else 1 :]
+        )
+
+
+def _memory_advice(settings: TrainSettings) -> str:
+    other = "connector.tokens=low" if settings.activation_checkpointing else "train.activation_checkpointing=true"
+    return f"Lower train.max_tokens, which is {settings.max_tokens}, or set {other}."

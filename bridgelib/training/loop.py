@@ -13,7 +13,8 @@ from torch import nn
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.progress import progress
-from bridgelib.training.state import TrainingState
+from bridgelib.basics.ranks import ALONE, Ranks
+from bridgelib.training.state import TrainingState, curve_names
 
 logger = logging.getLogger(__name__)
 _WARM_UP_SHARE, _MAX_GRADIENT_NORM = 0.1, 1.0
@@ -43,49 +44,67 @@ def optimise(
     steps: int,
     backward: Callable[[int], float],
     watch: Watch,
+    ranks: Ranks = ALONE,
     validate: Callable[[], float] | None = None,
     validate_after: Collection[int] = (),
 ) -> TrainingState:
     """Run AdamW on parameter `groups`, and leave `module` at its best validation loss.
 
-    `backward(step)` adds a step's gradients and returns its loss. It must depend on nothing but the step and the
-    weights, so that a resumed run ends with the bytes of an unbroken one.
+    `backward(step)` adds this rank's part of a step's gradients and returns its part of the loss. Their sums must
+    depend on nothing but the step and the weights, so that a run can resume, with any number of ranks.
     """
     state = TrainingState(module, torch.optim.AdamW(groups, fused=True))
     peaks = [group["lr"] for group in state.optimizer.param_groups]
+    weights = [weight for group in groups for weight in group["params"] if weight.requires_grad]
+    train_curve, val_curve = curve_names(name)
+
+    def validate_if_due() -> None:
+        if validate and len(state.losses) in validate_after:
+            state.record_validation(validate())
+            watch.log(val_curve, state.validations[-1][1], len(state.losses))
+
     if watch.checkpoint and watch.checkpoint.exists():
         state.restore(watch.checkpoint)
         logger.info("Resuming at step %d of %d.", len(state.losses), steps)
-    saved = time.monotonic()
+    else:
+        validate_if_due()
+    done, saved = len(state.losses), time.monotonic()
 
-    for step in progress(
-        name.capitalize(), "step", range(len(state.losses), steps), total=steps, done=len(state.losses)
-    ):
+    for step in progress(name.capitalize(), "step", range(done, steps), total=steps, done=done):
         for group, peak in zip(state.optimizer.param_groups, peaks, strict=True):
             group["lr"] = peak * rate_factor(step, steps)
-        loss = backward(step)
-        norm = float(nn.utils.clip_grad_norm_(module.parameters(), _MAX_GRADIENT_NORM))
+        loss = _of_all_ranks(backward(step), weights, ranks)
+        norm = float(nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM))
         if not math.isfinite(loss + norm):
-            kept = (
-                f" The last good checkpoint is {watch.checkpoint}."
-                if watch.checkpoint and watch.checkpoint.exists()
-                else ""
-            )
-            raise BridgeError(
-                f"At step {step + 1} the loss is {loss:.3g} and the gradient's norm {norm:.3g}. "
-                f"Lower {name}.lr, or set runtime.precision=fp32.{kept}"
-            )
+            raise _divergence(name, step, loss, norm, watch.checkpoint)
         state.optimizer.step()
         state.optimizer.zero_grad()
         state.losses.append(loss)
-        watch.log(f"{name}_loss", loss, step + 1)
-        if validate and step + 1 in validate_after:
-            state.record_validation(validate())
-            watch.log("val_loss", state.validations[-1][1], step + 1)
-        due = time.monotonic() - saved >= watch.seconds_between_checkpoints
-        if watch.checkpoint and due and all(weight.isfinite().all() for weight in module.parameters()):
+        watch.log(train_curve, loss, step + 1)
+        validate_if_due()
+        due = ranks.leads and time.monotonic() - saved >= watch.seconds_between_checkpoints
+        if watch.checkpoint and due and all(weight.isfinite().all() for weight in weights):
             state.save(watch.checkpoint)
             saved = time.monotonic()
     if state.best:
         module.load_state_dict(state.best)
     return state
+
+
+def _of_all_ranks(loss: float, weights: list[nn.Parameter], ranks: Ranks) -> float:
+    """Add up the ranks' gradients and losses, in one message."""
+    if ranks.count == 1:
+        return loss
+    own = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+    ranks.add_up(sums := torch.cat([*(gradient.flatten() for gradient in own), own[0].new_tensor([loss])]))
+    for weight, gradient in zip(weights, sums[:-1].split([weight.numel() for weight in weights]), strict=True):
+        weight.grad = gradient.view_as(weight)
+    return float(sums[-1])
+
+
+def _divergence(name: str, step: int, loss: float, norm: float, checkpoint: Path | None) -> BridgeError:
+    kept = f" The last good checkpoint is {checkpoint}." if checkpoint and checkpoint.exists() else ""
+    return BridgeError(
+        f"At step {step + 1} the loss is {loss:.3g} and the gradient's norm {norm:.3g}. "
+        f"Lower {name}.lr, or set runtime.precision=fp32.{kept}"
+    )

@@ -42,6 +42,8 @@ def tune_with_lora(
         CaptionSet(model, store, corpus.texts_of(split), first_stage.max_tokens) for split in ("train", "val")
     )
     second_stage = replace(first_stage, epochs=settings.epochs, lr=settings.lr, prompt_lr=settings.lr)
-    state = train_captioner(train, val, second_stage, low=low, seed=seed + 1, watch=watch, lm_weights=weights)
+    state = train_captioner(
+        train, val, second_stage, low=low, seed=seed + 1, watch=watch, name="lora", lm_weights=weights
+    )
     model.lm_changes = lora.factors(model.lm)
     return state

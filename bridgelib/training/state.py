@@ -12,6 +12,11 @@ from bridgelib.basics.formats import Format
 FORMAT = Format("checkpoint", 1)
 
 
+def curve_names(stage: str) -> tuple[str, str]:
+    """Of a stage's training and validation losses."""
+    return f"{stage}_loss", "val_loss" if stage == "train" else f"{stage}_val_loss"
+
+
 @dataclass
 class TrainingState:
     module: nn.Module
@@ -24,6 +29,9 @@ class TrainingState:
         if all(loss < earlier for _, earlier in self.validations):
             self.best = {name: weight.clone() for name, weight in self.module.state_dict().items()}
         self.validations.append((len(self.losses), loss))
+
+    def curves(self, stage: str) -> dict[str, list[tuple[int, float]]]:
+        return dict(zip(curve_names(stage), (list(enumerate(self.losses, 1)), self.validations), strict=True))
 
     def save(self, path: Path) -> None:
         groups = {"weights": self.module.state_dict(), "best": self.best, **self.optimizer.state_dict()["state"]}

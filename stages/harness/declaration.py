@@ -12,6 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import digest, file_digest, write_bytes
+from bridgelib.basics.nested import selected
+from stages.harness.paths import LINKS
 
 PIPELINE, PARAMS = Path("dvc.yaml"), Path("params.yaml")
 _OFF = b"This half of the pipeline is off.\n"
@@ -25,10 +27,26 @@ class Declaration:
     params: list[str]
     outs: list[Path]
 
+    @property
+    def sections(self) -> list[str]:
+        """The top-level keys of its params."""
+        return list(dict.fromkeys(key.partition(".")[0] for key in self.params))
+
     def values(self) -> dict[str, Any]:
         """The declared params, and no others."""
-        everything = read_params()
-        return {key: everything[key] for key in self.params if key in everything}
+        return selected(read_params(), self.params)
+
+    def upstream(self) -> set[Path]:
+        """The outputs that its inputs are, or were made from."""
+        makers = {out: other for other in declarations().values() for out in other.outs}
+        found: set[Path] = set()
+        waiting = list(self.deps)
+        while waiting:
+            dep = waiting.pop()
+            for out in makers.keys() & {dep, *dep.parents} - found:
+                found.add(out)
+                waiting += makers[out].deps
+        return found
 
     def files(self) -> list[Path]:
         return [file for dep in self.deps for file in files_of(dep)]
@@ -41,6 +59,7 @@ class Declaration:
         return digest({str(dep): _content(dep) for dep in self.deps if dep.parts[0] == "bridgelib"})
 
 
+@cache
 def declarations() -> dict[str, Declaration]:
     if not PIPELINE.exists():
         raise BridgeError(f"There is no {PIPELINE} here. Run stages from the project's root.")
@@ -71,7 +90,7 @@ def is_off(path: Path) -> bool:
 
 
 def _marker(path: Path) -> Path:
-    return path if path.suffix else path / "off.txt"
+    return path if path.suffix or path.parent == LINKS else path / "off.txt"
 
 
 def files_of(path: Path) -> list[Path]:

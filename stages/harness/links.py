@@ -2,7 +2,8 @@
 
 A `deps` entry must exist before its stage runs, so it cannot be "demo", null, or the images that a CSV turns out
 to name. A stage therefore lists links to what it read as uncached outputs: when a file behind one changes, DVC
-sees a changed output and runs the stage again.
+sees a changed output and runs the stage again. Git keeps the links, so that a clone has them too, and must ignore all
+that is behind them: DVC would otherwise add it.
 """
 
 import os
@@ -14,30 +15,41 @@ from pathlib import Path
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.folders import files_under
 from stages import STARTED_NS
-from stages.harness.paths import DEMO_DIGITS, DEMO_SCENES
-from stages.harness.work import UNPACKED
+from stages.harness.paths import DEMO_DIGITS, DEMO_SCENES, UNPACKED_CAPTIONS, UNPACKED_CLASSES
 
 _OTHER_FILES, _OTHER_BYTES = 10_000, 10**9  # that a folder may hold beside those to watch
-_MADE_BY_STAGES = (DEMO_SCENES.absolute(), DEMO_DIGITS.absolute(), UNPACKED)
+_MADE_BY_STAGES = (DEMO_SCENES, DEMO_DIGITS, UNPACKED_CAPTIONS, UNPACKED_CLASSES)
 
 
-def watch(link: Path, paths: Collection[Path], root: Path | None = None) -> None:
-    """Make `link` stand for `root`, by default what `paths` have in common: as one link, or else a link a file."""
+def watch(link: Path, paths: Collection[Path], root: Path | None = None, *, given: str | None = None) -> None:
+    """Make `link` stand for `root`, by default what `paths` have in common: as one link, or else a link a file.
+
+    If the setting was `given` as a relative path, so is the link, and in another clone it leads to that clone's files.
+    """
     remove(link)
     link.parent.mkdir(parents=True, exist_ok=True)
     if not paths:
         link.write_text("Nothing to watch.\n")
         return
-    paths = [Path(os.path.abspath(path)) for path in paths]
-    files = [file for path in paths for file in _files(path)]
-    root = root or Path(os.path.commonpath(paths))
+    root = Path(os.path.abspath(root or os.path.commonpath(paths)))
+    made = tuple(f"{place.absolute()}{os.sep}" for place in _MADE_BY_STAGES)
+    if f"{root}{os.sep}".startswith(made):  # DVC watches these as outputs.
+        link.write_text(f"{root.relative_to(Path.cwd()).as_posix()}\n")
+        return
+    files = [file for path in paths for file in _files(path.absolute())]
     if root.is_file() or _can_hash_whole(root, files):
-        link.symlink_to(root)
+        relative = given and not Path(given).expanduser().is_absolute()
+        link.symlink_to(os.path.relpath(root, link.parent) if relative else root)
     else:
         for file in files:
             (own := link / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
             own.symlink_to(file)
-    require_unedited(file for file in files if not any(map(file.is_relative_to, _MADE_BY_STAGES)))
+    require_unedited(file for file in files if not str(file).startswith(made))
+
+
+def folder(link: Path) -> Path:
+    """Where the images that `link` stands for can be read."""
+    return Path(link.read_text().strip()) if link.is_file() else link
 
 
 def remove(path: Path) -> None:
@@ -55,12 +67,12 @@ def require_unedited(files: Iterable[Path]) -> None:
             raise BridgeError(f"{file} changed while this stage ran, so its result may be stale. Run it again.")
 
 
-def _can_hash_whole(folder: Path, needed: Collection[Path]) -> bool:
+def _can_hash_whole(root: Path, needed: Collection[Path]) -> bool:
     """DVC must not be sent through the project itself, a far larger folder, or one with links that it mishandles."""
-    if Path.cwd().resolve().is_relative_to(folder.resolve()):
+    if Path.cwd().resolve().is_relative_to(root.resolve()):
         return False
     files, size = 2 * len(needed) + _OTHER_FILES, 2 * sum(path.stat().st_size for path in needed) + _OTHER_BYTES
-    for entry in (Path(parent, name) for parent, folders, names in os.walk(folder) for name in folders + names):
+    for entry in (Path(parent, name) for parent, folders, names in os.walk(root) for name in folders + names):
         if entry.is_symlink() and not entry.is_file():
             return False
         files, size = files - 1, size - entry.stat().st_size

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 # Links to the user's files, through which DVC watches them.
-CAPTION_SOURCE, CAPTION_IMAGES = Path(".links/caption-source"), Path(".links/caption-images")
-CLASS_SOURCE, CLASS_IMAGES = Path(".links/class-source"), Path(".links/class-images")
-CLASS_NAMES = Path(".links/class-names")
-ENCODER_FOLDER, LM_FOLDER = Path(".links/encoder"), Path(".links/lm")
+LINKS = Path(".links")
+CAPTION_SOURCE, CAPTION_IMAGES = LINKS / "caption-source", LINKS / "caption-images"
+CLASS_SOURCE, CLASS_IMAGES, CLASS_NAMES = LINKS / "class-source", LINKS / "class-images", LINKS / "class-names"
+ENCODER_FOLDER, LM_FOLDER = LINKS / "encoder", LINKS / "lm"
 
 DEMO_SCENES, DEMO_DIGITS = Path("data/demo/scenes"), Path("data/demo/digits")
+UNPACKED_CAPTIONS, UNPACKED_CLASSES = Path("data/unpacked/captions"), Path("data/unpacked/classes")
 CAPTION_CORPUS, CLASS_CORPUS = Path("data/corpus/captions"), Path("data/corpus/classes")
 ENCODER, LM = Path("data/backbones/encoder.json"), Path("data/backbones/lm.json")
 CAPTION_FEATURES, CLASS_FEATURES = Path("data/features/captions"), Path("data/features/classes")
@@ -21,4 +22,4 @@ CAPTIONER, CLASSIFIER = Path("data/models/captioner"), Path("data/models/classif
 ALIGN_CURVE, TRAIN_CURVE = Path("data/results/align-curve.json"), Path("data/results/train-curve.json")
 CAPTION_RESULTS, CLASS_RESULTS = Path("data/results/captions.json"), Path("data/results/classes.json")
 REPORT, METRICS, PLOTS = Path("data/reports/report.html"), Path("data/reports/metrics.json"), Path("data/reports/plots")
-RECEIPT = Path("data/tracked.txt")
+RECEIPT, MACHINES = Path("data/tracked.txt"), Path("data/machines")

@@ -28,5 +28,5 @@ class Preset:
 
     def pin(self, link: Path) -> Backbone:
         backbone = Backbone.pin(self.id, self.revision)
-        links.watch(link, [Path(self.id).expanduser()] if backbone.is_folder else [])
+        links.watch(link, [Path(self.id).expanduser()] if backbone.is_folder else [], given=self.id)
         return backbone

@@ -1,36 +1,26 @@
-"""The decorator that makes a function a stage."""
+"""The decorators that make a function a stage."""
 
-import json
 import logging
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
-import hydra
-from hydra.core.config_store import ConfigStore
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from bridgelib.basics.errors import BridgeError, first_line
+from bridgelib.basics.nested import flattened
+from bridgelib.basics.ranks import Ranks
 from stages import STARTED_NS
-from stages.harness import links, work
+from stages.harness import launch, links, machine, paths, provenance, work
 from stages.harness.declaration import PARAMS, Declaration, declarations, is_off, read_params, switch_off
-from stages.harness.tracking import StageRun, flattened
+from stages.harness.settings import Request, requests
+from stages.harness.tracking import StageRun
 
 Metrics = Mapping[str, Any] | None
-_HYDRA = {
-    "defaults": [
-        "settings",
-        {"override hydra/job_logging": "none"},
-        {"override hydra/hydra_logging": "none"},
-        "_self_",
-    ],
-    "hydra": {"run": {"dir": "."}, "sweep": {"dir": ".work/sweeps"}, "output_subdir": None, "job": {"chdir": False}},
-}
 
 
 class HalfIsOff(Exception):
@@ -42,10 +32,14 @@ class Job:
     declaration: Declaration
     params: dict[str, Any]
     checkpoint: Path  # for this stage with exactly these settings, code and data
-    log: Callable[[str, float, int], None]
+    ranks: Ranks  # only the one that leads writes the outputs
+    log: Callable[[str, float, int], None] = lambda name, value, step: None
 
 
-def stage(function: Callable[[Any, Job], Metrics], *, joins_halves: bool = False) -> Callable[[], None]:
+Function = Callable[[Any, Job], Metrics]
+
+
+def stage(function: Function, *, joins_halves: bool = False, parallel: bool = False) -> Callable[[], None]:
     """`function` gets its declared params as the dataclass that its first argument names. It may return metrics."""
 
     def main() -> None:
@@ -53,16 +47,13 @@ def stage(function: Callable[[Any, Job], Metrics], *, joins_halves: bool = False
         _show_messages()
         try:
             declaration = _checked_declaration(name)
-            declared, schema = declaration.values(), get_type_hints(function)["settings"]
-            store = ConfigStore.instance()
-            store.store("settings", OmegaConf.merge(OmegaConf.structured(schema), _as_text(declared)))
-            store.store("stage", _HYDRA)
-            runs: list[tuple[DictConfig, list[str]]] = []
-            # The work is done outside Hydra's call, which would wrap each message in a traceback.
-            app = hydra.main(config_path=None, config_name="stage", version_base="1.3")
-            app(lambda config: runs.append((config, list(HydraConfig.get().overrides.task))))()
-            for config, overrides in runs:
-                _execute(function, config, overrides, declaration, declared, joins_halves)
+            asked = requests(declaration, get_type_hints(function)["settings"])
+            if not joins_halves and any(map(is_off, declaration.deps)):
+                _run_each(_nothing, declaration, asked, parallel)
+            elif parallel and (processes := _processes_to_launch(asked)):
+                launch.run(name, processes)
+            else:
+                _run_each(function, declaration, asked, parallel)
         except OmegaConfBaseException as error:
             sys.exit(f"{name}: {PARAMS}, {error.full_key}: {first_line(error)}")
         except (BridgeError, OSError) as error:
@@ -71,38 +62,61 @@ def stage(function: Callable[[Any, Job], Metrics], *, joins_halves: bool = False
     return main
 
 
-def joining_stage(function: Callable[[Any, Job], Metrics]) -> Callable[[], None]:
-    """A stage that runs whichever halves are on."""
-    return stage(function, joins_halves=True)
+joining_stage = partial(stage, joins_halves=True)  # runs whichever halves are on
+parallel_stage = partial(stage, parallel=True)  # runs on each of runtime.processes ranks
 
 
-def _execute(
-    function: Callable[[Any, Job], Metrics],
-    config: DictConfig,
-    overrides: list[str],
-    declaration: Declaration,
-    declared: dict[str, Any],
-    joins_halves: bool,
-) -> None:
-    settings = OmegaConf.to_object(config)
-    params: Any = OmegaConf.to_container(config, resolve=True)
+def _nothing(settings: Any, job: Job) -> None:
+    raise HalfIsOff
+
+
+def _processes_to_launch(asked: list[Request]) -> int:
+    """0 if this process does the work itself."""
+    processes = max((request.settings.runtime.processes for request in asked), default=0)
+    return processes if not launch.under_torchrun() and (processes > 1 or launch.spans_machines()) else 0
+
+
+def _run_each(function: Function, declaration: Declaration, asked: list[Request], parallel: bool) -> None:
+    if launch.under_torchrun():
+        if not parallel:
+            raise BridgeError("This stage runs in one process. Start it without torchrun.")
+        launch.meet([declaration.name, *sys.argv[1:]])
+    for request in asked:
+        _run(function, declaration, request, launch.ranks())
+    if launch.under_torchrun():
+        launch.leave()
+
+
+def _run(function: Function, declaration: Declaration, request: Request, ranks: Ranks) -> None:
     if missing := [dep for dep in declaration.deps if not dep.exists()]:
         raise BridgeError(f"{missing[0]} does not exist yet. Run `dvc repro {declaration.name}`.")
-    work.tidy(declaration.name)
-    for out in declaration.outs:
-        links.remove(out)
-    if not joins_halves and any(map(is_off, declaration.deps)):
-        return _switch_off(declaration)
+    fingerprint = declaration.fingerprint(request.overrides)
+    job = Job(declaration, request.params, work.checkpoint(declaration.name, fingerprint), ranks)
+    if ranks.leads:
+        work.tidy(declaration.name)
+        for out in declaration.outs:
+            links.remove(out)
+    launch.require_one_project(ranks, fingerprint)
+    if ranks.leads:
+        _lead(function, request, job, fingerprint)
+    elif function is not _nothing:
+        function(request.settings, job)
 
-    inputs, fingerprint = declaration.files(), declaration.fingerprint(overrides)
-    run, status = StageRun(declaration.name, params, fingerprint), "FAILED"
-    job = Job(declaration, params, work.checkpoint(declaration.name, fingerprint), run.log)
+
+def _lead(function: Function, request: Request, job: Job, fingerprint: str) -> None:
+    declaration, status = job.declaration, "FAILED"
+    inputs, run = declaration.files(), StageRun(declaration.name, job.params, fingerprint)
     try:
-        for key, value in flattened(function(settings, job) or {}).items():
+        if function is not _nothing:
+            run.start(provenance.origins(declaration.upstream()) | {"processes": str(job.ranks.count)})
+        for key, value in flattened(function(request.settings, replace(job, log=run.log)) or {}).items():
             run.log(key, value)
         links.require_unedited({*inputs, *declaration.files()})
-        if declaration.values() != declared:
+        if declaration.values() != request.written:
             raise BridgeError(f"{PARAMS} changed while this stage ran, so its result may be stale. Run it again.")
+        if (record := paths.MACHINES / f"{declaration.name}.json") in declaration.outs:
+            machine.FORMAT.save_json(record, machine.description(job.ranks.count))
+        run.tag(provenance.origins(declaration.outs) | {"hardware": machine.hardware()})
         work.retire(job.checkpoint)
         status = "FINISHED"
     except HalfIsOff:
@@ -122,7 +136,7 @@ def _switch_off(declaration: Declaration) -> None:
 
 def _checked_declaration(name: str) -> Declaration:
     everything = declarations()
-    known = {key for declaration in everything.values() for key in declaration.params}
+    known = {key for declaration in everything.values() for key in declaration.sections}
     if unknown := sorted(read_params().keys() - known):
         raise BridgeError(
             f"{PARAMS} has the key {unknown[0]}, which no stage reads. The keys are {', '.join(sorted(known))}."
@@ -130,14 +144,9 @@ def _checked_declaration(name: str) -> Declaration:
     return everything[name]
 
 
-def _as_text(values: dict[str, Any]) -> Any:
-    """Keep OmegaConf from reading "${...}" in a prompt or a path as an interpolation."""
-    return json.loads(json.dumps(values).replace("${", r"\\${"))
-
-
 def _show_messages() -> None:
     for name in ("bridgelib", "stages"):
         logger = logging.getLogger(name)
         logger.addHandler(logging.StreamHandler())
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logging.INFO if launch.ranks().leads else logging.ERROR)
         logger.propagate = False

@@ -2,31 +2,22 @@
 
 import logging
 import os
-import platform
-import subprocess
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import metadata
 from typing import Any
 
 from filelock import FileLock
 
 from bridgelib.basics.errors import first_line
+from bridgelib.basics.nested import flattened
+from stages.harness.provenance import circumstances
 from stages.harness.work import ROOT, WORK
 
 logger = logging.getLogger(__name__)
 EXPERIMENTS = os.environ.get("MLFLOW_EXPERIMENT_NAME", "bridgelib")
 STAGES = f"{EXPERIMENTS}-stages"
-_PACKAGES = ("bridgelib", "torch", "transformers", "numpy", "pillow", "pyarrow", "dvc", "hydra-core", "mlflow")
 _SECONDS_BETWEEN_WRITES = 2.0
-
-
-def flattened(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in nested.items():
-        flat.update(flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
-    return flat
 
 
 class Run:
@@ -52,7 +43,7 @@ class Run:
             if found and found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
             experiment_id = found.experiment_id if found else self.client.create_experiment(experiment, artifacts)
-        self.id = self.client.create_run(experiment_id, run_name=name, tags=_circumstances() | dict(tags)).info.run_id
+        self.id = self.client.create_run(experiment_id, run_name=name, tags=circumstances() | dict(tags)).info.run_id
         self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in flattened(params).items()])
         self._waiting: list[Any] = []
         self._written = 0.0
@@ -63,6 +54,10 @@ class Run:
         self._waiting.append(Metric(name, value, int(time.time() * 1000), step))
         if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
             self._write()
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items():
+            self.client.set_tag(self.id, key, value)
 
     def end(self, status: str) -> None:
         self._write()
@@ -78,8 +73,17 @@ class StageRun:
 
     def __init__(self, stage: str, params: Mapping[str, Any], fingerprint: str) -> None:
         self._run: Run | None = None
+        self._stage, self._params, self._tags = stage, params, {"stage": stage, "fingerprint": fingerprint}
+
+    def start(self, tags: Mapping[str, str]) -> None:
+        """Until this is called, nothing is recorded."""
         with self._tolerantly():
-            self._run = Run(STAGES, stage, params, {"stage": stage, "fingerprint": fingerprint})
+            self._run = Run(STAGES, self._stage, self._params, self._tags | dict(tags))
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        with self._tolerantly():
+            if self._run:
+                self._run.tag(tags)
 
     def log(self, name: str, value: float, step: int = 0) -> None:
         with self._tolerantly():
@@ -98,18 +102,3 @@ class StageRun:
         except Exception as error:  # Each kind of store fails in its own way.
             logger.warning("MLflow does not answer, so this stage goes on without it: %s", first_line(error))
             self._run = None
-
-
-def _circumstances() -> dict[str, str]:
-    versions = {found.name.lower(): found.version for name in _PACKAGES for found in metadata.distributions(name=name)}
-    commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False)
-    tags = {
-        "mlflow.source.git.commit": os.environ.get("DVC_EXP_BASELINE_REV")
-        or (commit.stdout.strip() if commit.returncode == 0 else ""),
-        "dvc.experiment": os.environ.get("DVC_EXP_NAME", ""),
-        "hardware": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-        "version.python": platform.python_version(),
-    }
-    return {key: value for key, value in tags.items() if value} | {
-        f"version.{name}": value for name, value in versions.items()
-    }

@@ -8,7 +8,7 @@ from bridgelib.basics.formats import replacing
 # In a queued or --temp experiment, DVC_ROOT is the real project and the working directory is a copy.
 ROOT = Path(os.environ.get("DVC_ROOT", ".")).resolve()
 WORK = ROOT / ".work"
-FEATURE_POOL, CHECKPOINTS, UNPACKED = WORK / "features", WORK / "checkpoints", WORK / "unpacked"
+FEATURE_POOL, CHECKPOINTS = WORK / "features", WORK / "checkpoints"
 
 
 def checkpoint(stage: str, fingerprint: str) -> Path:

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.loss import token_losses
+from bridgelib.language import lora
+from bridgelib.language.llama import LlamaRunner
 from tests.tiny import BF16, LANGUAGE_MODELS
 
 TEXTS = [("", "a red picture"), ("", "a red picture it is"), ("", "a"), ("Which colour?", "red"), ("", "قطة")]
@@ -36,7 +38,7 @@ def with_gradient(loss, model, *arguments):
     with torch.no_grad():
         model.offsets.copy_(0.1 * torch.randn(model.offsets.shape, generator=torch.Generator().manual_seed(0)))
     value = loss(model, *arguments)
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    weights = [weight for weight in (*model.parameters(), *model.lm.model.parameters()) if weight.requires_grad]
     return value.item(), torch.cat([part.flatten() for part in torch.autograd.grad(value, weights)])
 
 
@@ -49,6 +51,18 @@ def test_loss_and_gradients_match_the_models_own(world, name, chat, low):
     (fast, fast_gradient), (plain, plain_gradient) = (
         with_gradient(loss, model, world, examples_of(model, world), low) for loss in (fast_loss, plain_loss)
     )
+    assert fast == pytest.approx(plain, rel=1e-5)
+    assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
+
+
+def test_the_fused_layers_carry_lora_as_peft_does(world):
+    model = world.model()
+    for weight in lora.attach(model.lm, rank=2, seed=0):
+        weight.data.normal_(std=0.1)
+    (fast, fast_gradient), (plain, plain_gradient) = (
+        with_gradient(loss, model, world, examples_of(model, world), False) for loss in (fast_loss, plain_loss)
+    )
+    assert isinstance(model.runner(0, 0), LlamaRunner)
     assert fast == pytest.approx(plain, rel=1e-5)
     assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
 

@@ -3,7 +3,7 @@ from statistics import mode
 import pytest
 import torch
 
-from bridgelib.captioning.search import DecodeSettings, beam_search
+from bridgelib.captioning.search import DecodeSettings, beam_search, curb_repetition
 from bridgelib.language.probe import fastest_runner
 from bridgelib.language.stock import StockRunner
 
@@ -39,6 +39,13 @@ def test_a_loop_is_broken():
     assert search(Chain([[0, 1, 0], [0.01, 0, 0.99], [0.01, 0.99, 0]]), max_tokens=50) == [[1, 2, 1, 2, 1, 2, 1]]
 
 
+def test_a_phrase_costs_more_each_time_it_comes_back():
+    history = torch.tensor([[1, 2, 3, 4, 0, 1, 2, 3, 4, 1, 2, 3, 5, 6, 1, 2, 3]])
+    once = curb_repetition(torch.zeros(1, 7), history)[0, 5]
+    assert once < 0
+    assert curb_repetition(torch.zeros(1, 7), history).tolist() == [[0, 0, 0, 0, 2 * once, once, 0]]
+
+
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("name", ["llama", "gemma3-window", "gpt2", "lfm2"])
 @torch.no_grad()
@@ -61,7 +68,13 @@ def test_search_matches_generate(models, beams):
     prefixes = lm.embed(torch.randint(300, (40, 9), generator=torch.Generator().manual_seed(0)))
     end = common_token(lm, prefixes)
     expected = lm.model.generate(
-        inputs_embeds=prefixes, num_beams=beams, max_new_tokens=7, min_new_tokens=1, eos_token_id=end, pad_token_id=end
+        inputs_embeds=prefixes,
+        num_beams=beams,
+        max_new_tokens=7,
+        min_new_tokens=1,
+        eos_token_id=end,
+        pad_token_id=end,
+        logits_processor=[lambda history, scores: curb_repetition(scores, history)],
     )
     found = search(fastest_runner(lm, 15, 0).start(prefixes), lm.embed, end, beams, 1.0, 7)
     assert found == [[token for token in row if token != end] for row in expected.tolist()]

@@ -6,7 +6,7 @@ import pytest
 from bridgelib.evaluation.caption_scores import CaptionScores
 from bridgelib.evaluation.captions import nearest_answers
 from bridgelib.evaluation.intervals import of_share, over_seeds
-from bridgelib.evaluation.words import words
+from bridgelib.language.words import words
 
 
 def test_scores_match_pycocoevalcap(real_data):

@@ -10,7 +10,7 @@ from bridgelib.basics.errors import BridgeError
 from bridgelib.language.llama import LlamaRunner
 from bridgelib.language.model import LanguageModel
 from bridgelib.language.probe import fastest_runner
-from bridgelib.language.template import Template, tokenize
+from bridgelib.language.template import Template, tokenize, tokenize_each
 from tests.standins import SMOLLM, SMOLLM_INSTRUCT
 from tests.tiny import BF16, FP32, tokenizer
 
@@ -74,7 +74,7 @@ def test_a_models_own_code_runs_only_when_allowed(models, tmp_path):
 
 def test_a_real_chat_template_is_cut_around_the_image():
     words = SMOLLM_INSTRUCT.pretrained(transformers.AutoTokenizer)
-    template, (question, answer) = Template.of(words, chat=True), tokenize(words, ["What is it?", "A dog."])
+    template, (question, answer) = Template.of(words, chat=True), tokenize_each(words, ["What is it?", "A dog."])
     turns = [{"role": "user", "content": "What is it?"}, {"role": "assistant", "content": "A dog."}]
     ours = [*template.opening, *question, *template.cue, *answer, template.end]
     assert ours == words.apply_chat_template(turns)["input_ids"][:-1]
@@ -89,4 +89,4 @@ def test_a_chat_turn_ends_with_the_templates_token_and_plain_text_with_the_token
 @pytest.mark.parametrize("text", ["a <|endoftext|> b <|im_end|>", "طفلة صغيرة تتسلق", "一只狗"])
 def test_users_text_stays_text(text):
     words = SMOLLM.pretrained(transformers.AutoTokenizer)
-    assert words.decode(tokenize(words, [text])[0], skip_special_tokens=True) == text
+    assert words.decode(tokenize(words, text), skip_special_tokens=True) == text

@@ -4,8 +4,11 @@ import json
 import os
 import re
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from omegaconf import OmegaConf
@@ -46,21 +49,26 @@ class Project:
         (project := cls(folder)).run("git", "init", "--quiet")
         return project
 
-    def run(self, *command, fails=False, **environment):
-        result = subprocess.run(
-            command,
-            cwd=self.folder,
-            env=self.environment | environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert bool(result.returncode) == fails, result.stdout
-        assert "Traceback" not in result.stdout, result.stdout
-        return result.stdout
+    @contextmanager
+    def start(self, *command, **environment):
+        """Whatever is left of the command when the block ends is killed."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+        with subprocess.Popen(command, cwd=self.folder, env=self.environment | environment, **options) as process:
+            try:
+                yield process
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
 
-    def stages_run(self, *command):
-        return re.findall(r"Running stage '(\w+)'", self.run("dvc", *command))
+    def run(self, *command, fails=False, **environment):
+        with self.start(*command, **environment) as process:
+            output = process.communicate(timeout=900)[0]
+        assert bool(process.returncode) == fails, output
+        assert "Traceback" not in output, output
+        return output
+
+    def stages_run(self, *command, **environment):
+        return re.findall(r"Running stage '(\w+)'", self.run("dvc", *command, **environment))
 
     def set(self, **params):
         OmegaConf.save(
@@ -81,6 +89,16 @@ class Project:
 
     def runs(self, experiment="bridgelib"):
         """The newest run of each name."""
+        return {run.info.run_name: run for run in reversed(self._all_runs(experiment))}
+
+    def count_runs(self, experiment):
+        return len(self._all_runs(experiment))
+
+    def _all_runs(self, experiment):
         client = self.mlflow()
-        found = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
-        return {run.info.run_name: run for run in reversed(found)}
+        return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

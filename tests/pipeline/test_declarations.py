@@ -35,7 +35,8 @@ def test_imports_are_declared(stage):
 
 @each_stage
 def test_params_are_declared(stage):
-    assert {field.name for field in dataclasses.fields(schema(stage))} == set(stage.params)
+    assert {field.name for field in dataclasses.fields(schema(stage))} == set(stage.sections)
+    assert "runtime.processes" not in stage.params
 
 
 @each_stage
@@ -45,9 +46,10 @@ def test_files_are_declared(stage):
         getattr(paths, name) for path in scripts for name in re.findall(r"paths\.([A-Z_]+)", (ROOT / path).read_text())
     }
     # Images are reached through links, but named and checked by their hashes in a corpus.
-    used -= {paths.CAPTION_IMAGES, paths.CLASS_IMAGES, paths.DEMO_SCENES, paths.DEMO_DIGITS}
+    used -= {paths.CAPTION_IMAGES, paths.CLASS_IMAGES}
     declared = [*stage.outs, *stage.deps, *(dep.parent for dep in stage.deps if dep.name == "images.parquet")]
     assert [path for path in used if path not in declared] == []
+    assert paths.MACHINES / f"{stage.name}.json" in stage.outs or stage.name == "track"
 
 
 def test_packages_hold_no_code_that_a_stage_would_run_undeclared():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bridgelib.basics.errors import BridgeError
-from bridgelib.scaffold import create_project
+from bridgelib.project.scaffold import create_project
 from tests.faults import contents
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +47,16 @@ def test_a_file_edited_while_the_stage_ran_fails_it(photos, tmp_path):
     (photos / "cats/a.jpg").write_text("edited")
     with pytest.raises(BridgeError, match="a.jpg changed while this stage ran"):
         links.watch(tmp_path / "project/link", [photos])
+
+
+def test_a_relative_setting_gives_a_link_that_follows_the_project(photos, tmp_path):
+    links.watch(Path(".links/images"), [photos], given="../photos")
+    assert os.readlink(".links/images") == "../../photos"
+
+
+def test_images_that_a_stage_made_are_named_and_not_linked(photos):
+    (made := Path("data/unpacked/captions")).mkdir(parents=True)
+    (made / "a").touch()
+    links.watch(link := Path(".links/images"), [made.absolute() / "a"], made.absolute())
+    assert not link.is_symlink()
+    assert links.folder(link) == made

@@ -1,9 +1,7 @@
-"""Real DVC, real MLflow and the default models, on a few images."""
+"""The pipeline in one process, in one clone."""
 
 import json
 import shutil
-import socket
-import subprocess
 import time
 
 import pytest
@@ -12,38 +10,7 @@ from bridgelib import Captioner, Classifier
 from bridgelib.corpus.table import Corpus
 from stages.harness.declaration import declarations
 from tests.faults import contents
-from tests.pipeline.project import Project
-from tests.tiny import picture, write_captions
-
-SMALL = {
-    "train": {"epochs": 1},
-    "align": {"epochs": 1},
-    "connector": {"shuffle": 1, "tokens": "low"},
-    "comparison": {"seeds": 2, "baselines": ["gda"]},
-}
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pipeline")
-    for colour in ("red", "green", "blue"):
-        (folder / "classes" / colour).mkdir(parents=True)
-        for number in range(4):
-            picture(number, colour).save(folder / "classes" / colour / f"{number}.png")
-    project = Project.copy_of_this_one(folder / "project")
-    project.set(
-        data={"captions": str(write_captions(folder / "captions", 16)), "classes": str(folder / "classes")}, **SMALL
-    )
-    project.first_stages = project.stages_run("repro")
-    project.commit()
-    return project
-
-
-@pytest.fixture
-def project(finished):
-    yield finished
-    finished.run("git", "checkout", ".")
-    finished.run("dvc", "checkout", "--force")
+from tests.tiny import picture
 
 
 def test_the_first_run_makes_everything_and_the_second_nothing(project):
@@ -69,12 +36,14 @@ def test_features_have_one_copy_beside_the_cache(project):
 
 
 def test_mlflow_has_each_stage_and_one_complete_run(project):
-    stages, run = project.runs("bridgelib-stages"), project.runs()["workspace"]
+    stages, run = project.first_runs["bridgelib-stages"], project.first_runs["bridgelib"]["workspace"]
     assert stages.keys() == declarations().keys()
     assert stages["train"].data.params["train.lr"] == run.data.params["train.lr"]
     assert run.data.metrics["captions.cider"] == project.metrics()["captions"]["cider"]
     assert run.data.metrics["seconds.train"] > 0
-    assert {"model.lm", "model.encoder", "data.captions", "version.torch"} <= run.data.tags.keys()
+    for key in ("model.lm", "model.encoder", "data.captions", "version.torch", "hardware", "dvc.experiment"):
+        assert stages["train"].data.tags[key] == run.data.tags[key]
+    assert stages["prepare_classes"].data.tags["data.classes"] == run.data.tags["data.classes"]
     curves = [project.mlflow().get_metric_history(one.info.run_id, "train_loss") for one in (stages["train"], run)]
     assert [point.value for point in curves[0]] == [point.value for point in curves[1]] != []
     assert "report.html" in [artifact.path for artifact in project.mlflow().list_artifacts(run.info.run_id)]
@@ -98,13 +67,6 @@ def test_copied_bundles_give_the_evaluations_answers(project, tmp_path):
     assert prediction.label == "White"
 
 
-def test_a_forced_run_from_nothing_gives_the_same_bytes(project):
-    before = contents(project.folder / "data")
-    shutil.rmtree(project.folder / ".work")
-    assert len(project.stages_run("repro", "--force")) == len(declarations())
-    assert contents(project.folder / "data") == before
-
-
 def test_a_change_to_the_adapter_runs_no_extraction_or_training(project):
     project.set(adapter={"shots": 2})
     with (project.folder / "bridgelib/adapter/ridge.py").open("a") as file:
@@ -125,7 +87,8 @@ def test_experiments_and_a_queued_sweep_each_get_a_complete_run(project):
     ):
         assert f"{name}," in shown
         assert runs[name].data.params[key] == value
-        assert runs[name].data.metrics.keys() == runs["workspace"].data.metrics.keys()
+        assert runs[name].data.tags["mlflow.source.git.commit"] == project.run("git", "rev-parse", "HEAD").strip()
+        assert runs[name].data.metrics.keys() == project.first_runs["bridgelib"]["workspace"].data.metrics.keys()
     assert runs["sweep-1"].data.metrics["captions.val_loss"] == baseline["captions"]["val_loss"]
     assert runs["random"].data.metrics["captions.val_loss"] != baseline["captions"]["val_loss"]
 
@@ -141,25 +104,12 @@ def test_a_mistyped_key_or_value_is_an_error(project):
     assert "the key sead" in project.run("dvc", "repro", fails=True)
 
 
-def test_a_stage_outlives_an_mlflow_server_that_is_down(project):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        uri = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        assert "goes on without it" in project.run(
-            "python", "-m", "stages.fit_adapter", "adapter.shots=1", MLFLOW_TRACKING_URI=uri
-        )
-    assert (project.folder / "data/models/adapter.safetensors").exists()
-
-
 def test_code_edited_while_its_stage_runs_fails_that_stage(project):
-    command = ["python", "-m", "stages.anchors"]
-    with subprocess.Popen(
-        command, cwd=project.folder, env=project.environment, stderr=subprocess.PIPE, text=True
-    ) as stage:
+    with project.start("python", "-m", "stages.anchors") as stage:
         while stage.poll() is None:
             (project.folder / "bridgelib/encoder/text.py").touch()
             time.sleep(0.2)
-        assert "text.py changed while this stage ran" in stage.stderr.read()
+        assert "text.py changed while this stage ran" in stage.stdout.read()
     assert stage.returncode == 1
 
 

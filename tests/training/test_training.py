@@ -98,7 +98,8 @@ def descend(losses, watch=Watch(), validations=()):
         return validations[len(seen) - 1]
 
     groups = [{"params": [module.weight], "lr": 0.1}]
-    return seen, optimise("train", module, groups, len(losses), backward, watch, validate, range(len(validations) + 1))
+    due = range(1, len(validations) + 1)
+    return seen, optimise("train", module, groups, len(losses), backward, watch, validate=validate, validate_after=due)
 
 
 def test_the_weights_of_the_best_validation_are_kept():

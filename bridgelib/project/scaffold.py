@@ -3,25 +3,23 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 from bridgelib.basics.errors import BridgeError
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the pipeline's files inside the package. In a checkout they are beside it.
 _TEMPLATE = _PACKAGE / "_project" if (_PACKAGE / "_project").exists() else _PACKAGE.parent
-_FOLDERS, _FILES = ("conf", "stages"), ("dvc.yaml", "params.yaml", ".dvc/config")
+_WORKFLOW = ".github/workflows/verify.yml"
+_FOLDERS, _FILES = ("conf", "stages"), ("dvc.yaml", "params.yaml", ".dvc/config", _WORKFLOW)
 _LISTS = (".gitignore", ".dvcignore", ".gitattributes", ".dvc/.gitignore")
 # DVC deletes whatever is in an output's place.
-_OUTPUTS = (
-    "bridgelib",
-    *(
-        f"data/{name}"
-        for name in ("backbones", "corpus", "demo", "features", "models", "reports", "results", "statistics")
-    ),
-)
+_DATA = "backbones corpus demo features machines models reports results statistics unpacked"
+_OUTPUTS = ("bridgelib", *(f"data/{name}" for name in _DATA.split()))
 _LIBRARY_STAGE = """\
   # The stages run, and depend on, a copy of the installed library, which this keeps up to date.
   copy_library:
@@ -41,12 +39,16 @@ def create_project(folder: Path, data: dict[str, Path]) -> None:
     if taken := [name for name in (*_FOLDERS, *_FILES, *_OUTPUTS) if os.path.lexists(folder / name)]:
         raise BridgeError(f"{folder} already has {', '.join(taken)}, so nothing was written. Name another folder.")
 
-    (folder / ".dvc").mkdir(parents=True, exist_ok=True)
+    for name in _FILES:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
     for name in _FOLDERS:
         shutil.copytree(_TEMPLATE / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     texts = {name: (_TEMPLATE / name).read_text("utf-8") for name in _FILES + _LISTS}
     texts["dvc.yaml"] = texts["dvc.yaml"].replace("\nstages:\n", f"\nstages:\n{_LIBRARY_STAGE}")
     texts["params.yaml"] = _pointed_at(texts["params.yaml"], data)
+    texts[_WORKFLOW] = re.sub(
+        "pip install .*", lambda _: f"pip install {shlex.quote(_requirement())}", texts[_WORKFLOW]
+    )
     texts[".gitignore"] += "\n# The copy of the installed library\n/bridgelib\n"
     if not shutil.which("git"):
         texts[".dvc/config"] += "    no_scm = true\n"
@@ -55,6 +57,15 @@ def create_project(folder: Path, data: dict[str, Path]) -> None:
     for name, text in texts.items():
         with (folder / name).open("a", encoding="utf-8") as file:  # A list that the user has keeps its lines.
             file.write("\n" * bool(file.tell()) + text)
+
+
+def _requirement() -> str:
+    """This bridgelib, from where it was installed."""
+    installed = metadata.distribution("bridgelib")
+    if not (origin := json.loads(installed.read_text("direct_url.json") or "{}")):
+        return f"bridgelib[pipeline]=={installed.version}"
+    vcs = origin.get("vcs_info")
+    return "bridgelib[pipeline] @ " + (f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"])
 
 
 def _pointed_at(params: str, data: dict[str, Path]) -> str:

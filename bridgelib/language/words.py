@@ -1,4 +1,4 @@
-"""Split a caption into the words that its scores count, in any script."""
+"""Split a caption into words, in any script, as its scores count them."""
 
 import unicodedata
 

@@ -1,0 +1,1 @@
+"""A pipeline project as a whole: start one, and check that it can be rebuilt."""

@@ -1,0 +1,20 @@
+"""What the stages that run the language model share."""
+
+from typing import Protocol
+
+from bridgelib.backbone import Backbone
+from bridgelib.compute.runtime import take_over_process
+from bridgelib.compute.settings import RuntimeSettings
+from bridgelib.language.model import LanguageModel
+from stages.harness import paths
+from stages.harness.stage import Job
+
+
+class _Settings(Protocol):
+    runtime: RuntimeSettings
+    trust_remote_code: bool
+
+
+def load_lm(settings: _Settings, job: Job) -> LanguageModel:
+    runtime = take_over_process(settings.runtime, job.ranks)
+    return LanguageModel.load(Backbone.load(paths.LM), runtime, trust_remote_code=settings.trust_remote_code)

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.pipeline.project import Project
+from tests.tiny import picture, write_captions
+
+SMALL = {
+    "train": {"epochs": 1},
+    "align": {"epochs": 1},
+    "connector": {"shuffle": 1, "tokens": "low"},
+    "comparison": {"seeds": 2, "baselines": ["gda"]},
+}
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """Real DVC, real MLflow and the default models, on a few images."""
+    folder = tmp_path_factory.mktemp("pipeline")
+    for colour in ("red", "green", "blue"):
+        (folder / "classes" / colour).mkdir(parents=True)
+        for number in range(4):
+            picture(number, colour).save(folder / "classes" / colour / f"{number}.png")
+    project = Project.copy_of_this_one(folder / "project")
+    project.set(
+        data={"captions": str(write_captions(folder / "captions", 16)), "classes": str(folder / "classes")}, **SMALL
+    )
+    project.first_stages = project.stages_run("repro")
+    project.commit()
+    project.first_runs = {name: project.runs(name) for name in ("bridgelib", "bridgelib-stages")}
+    return project
+
+
+@pytest.fixture
+def project(finished):
+    yield finished
+    finished.run("git", "reset", "--hard")
+    finished.run("dvc", "checkout", "--force")

@@ -1,0 +1,145 @@
+"""`bridgelib verify` on the real pipeline, and each way to fail it on a pipeline of two quick stages."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from bridgelib.project.record import Record
+from bridgelib.project.verify import require_fresh
+from stages.harness.declaration import declarations
+from tests.pipeline.imports import ROOT
+from tests.pipeline.project import Project
+
+WORKFLOW = ROOT / ".github/workflows/verify.yml"
+PIPELINE = """
+stages:
+  draw:
+    cmd: python draw.py
+    params: [size]
+    deps: [draw.py]
+    outs: [data/number.txt, data/machines/draw.json]
+  score:
+    cmd: python score.py
+    deps: [score.py, data/number.txt]
+    metrics: [{data/reports/metrics.json: {cache: false}}]
+"""
+DRAW = """
+import os, pathlib, random, yaml
+random.seed(0)
+size, drift = yaml.safe_load(open("params.yaml"))["size"], os.environ.get("DRIFT", "0")
+pathlib.Path("data/machines").mkdir(parents=True, exist_ok=True)
+pathlib.Path("data/machines/draw.json").write_text(drift)
+pathlib.Path("data/number.txt").write_text(str(50 / size + random.random() / 1000 + float(drift)))
+"""
+SCORE = """
+import json, os
+os.makedirs("data/reports", exist_ok=True)
+json.dump({"adapter": {"accuracy": float(open("data/number.txt").read())}}, open("data/reports/metrics.json", "w"))
+"""
+
+
+def test_the_pipeline_rebuilds_from_nothing_to_the_same_bytes(project):
+    before = project.count_runs("bridgelib")
+    output = project.run("bridgelib", "verify")
+    assert "16 images, 16 of them new" in output
+    assert f"All {len(declarations())} stages gave the recorded bytes." in output
+    assert project.count_runs("bridgelib") == before
+    assert project.run("git", "status", "--porcelain") == ""
+
+
+def test_this_projects_own_record_is_fresh():
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no Git clone")
+    require_fresh(ROOT, Record.of(ROOT))
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("toy"))
+    (project.folder / ".dvc").mkdir()
+    for name in (".dvc/config", ".dvc/.gitignore"):
+        shutil.copy(ROOT / name, project.folder / name)
+    for name, text in {"dvc.yaml": PIPELINE, "draw.py": DRAW, "score.py": SCORE, "params.yaml": "size: 1\n"}.items():
+        (project.folder / name).write_text(text)
+    project.run("git", "init", "--quiet")
+    assert "No run is recorded" in project.run("bridgelib", "verify", fails=True)
+    project.run("dvc", "repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def toy(recorded, tmp_path):
+    recorded.run("git", "clone", "--quiet", ".", str(tmp_path / "clone"))
+    return Project(tmp_path / "clone")
+
+
+def test_a_new_clone_passes(toy):
+    assert "All 2 stages gave the recorded bytes." in toy.run("bridgelib", "verify")
+
+
+def test_an_unseeded_stage_fails_however_little_the_metrics_move(toy):
+    (toy.folder / "draw.py").write_text(DRAW.replace("random.seed(0)", ""))
+    toy.run("dvc", "repro")
+    toy.commit()
+    assert "The first stage that differs is draw: data/number.txt" in toy.run("bridgelib", "verify", fails=True)
+
+
+def test_another_machine_is_held_to_the_tolerances(toy):
+    assert "All 1 metrics are within" in toy.run("bridgelib", "verify", DRIFT="2.9")
+    output = toy.run("bridgelib", "verify", fails=True, DRIFT="3.1")
+    assert "differs is draw" in output
+    assert "adapter.accuracy: 50.0" in output
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "named"),
+    [
+        ("params.yaml", "size: 2\n", "draw: size is modified"),
+        ("score.py", SCORE + "# edited\n", "score: score.py is modified"),
+        ("dvc.yaml", PIPELINE.replace("python score", "python -u score"), "score: changed command"),
+        ("dvc.yaml", PIPELINE + "  more:\n    cmd: echo\n    deps: [score.py]\n", "more: "),
+        ("data/reports/metrics.json", json.dumps({"adapter": {"accuracy": 99}}), "score: data/reports/metrics.json"),
+    ],
+)
+def test_a_stale_lock_fails_before_any_rebuilding(toy, file, text, named):
+    (toy.folder / file).write_text(text)
+    output = toy.run("bridgelib", "verify", fails=True)
+    assert f"dvc.lock is stale. The first stage that differs is {named}" in output
+    assert "Running stage" not in output
+
+
+def test_a_lock_from_half_a_run_is_stale(toy):
+    toy.set(size=2)
+    toy.run("dvc", "repro", "draw")
+    assert "stale. The first stage that differs is score: data/number.txt" in toy.run("bridgelib", "verify", fails=True)
+
+
+def test_a_failed_queued_experiment_fails_though_dvc_exits_with_0(toy):
+    toy.run("dvc", "exp", "run", "--queue", "--name", "broken", "-S", "size=0")
+    assert subprocess.run(["dvc", "exp", "run", "--run-all"], cwd=toy.folder, env=toy.environment).returncode == 0
+    assert "Queued experiments failed: broken." in toy.run("bridgelib", "verify", fails=True)
+
+
+def test_the_workflow_writes_both_diffs_to_the_job_summary(toy, tmp_path):
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["verify"]["steps"]
+    toy.set(size=2)
+    toy.run("dvc", "repro")
+    toy.commit()
+    for step in [step for step in steps if "run" in step and "pip install" not in step["run"]]:
+        toy.run("bash", "-eo", "pipefail", "-c", step["run"], BASE="HEAD~", GITHUB_STEP_SUMMARY=str(tmp_path / "page"))
+    page = " ".join((tmp_path / "page").read_text().split())
+    assert "| params.yaml | size | 1 | 2 |" in page
+    assert "| adapter.accuracy | 50.0" in page
+    assert page.endswith("All 2 stages gave the recorded bytes.")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_actionlint_accepts_our_workflow_and_a_new_projects(tmp_path):
+    Project(tmp_path).run("bridgelib", "init", ".")
+    theirs = tmp_path / WORKFLOW.relative_to(ROOT)
+    assert "pip install 'bridgelib[pipeline] @ file://" in theirs.read_text()
+    subprocess.run(["actionlint", WORKFLOW, theirs], check=True)
