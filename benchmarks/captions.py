@@ -16,8 +16,10 @@ from bridgelib.compute.runtime import Runtime, take_over_process
 from bridgelib.features.extraction import extract
 from bridgelib.features.store import FeatureStore
 from bridgelib.inference.captioner import Captioner
+from bridgelib.language.lora import attach
 from bridgelib.language.model import LanguageModel
 from bridgelib.training.captions import TrainSettings, train_captioner
+from bridgelib.training.lora import LoraSettings
 
 _STOCK_ROWS, _STOCK_IMAGES = 16, 32  # in a training step, and in a call to generate
 _ONE_EPOCH = TrainSettings(epochs=1)
@@ -35,16 +37,17 @@ def stock_captioner(bench: Bench) -> tuple[StockCaptioner, int]:
     ), model.longest_answer
 
 
-def stock_training(bench: Bench, each: int) -> Work:
+def stock_training(bench: Bench, each: int, lora: bool = False) -> Work:
     """Its rate does not depend on the number of captions, so a sample of them is timed."""
     stock, paths, rows = stock_captioner(bench)[0], bench.images(256), bench.texts(256, each)
-    optimizer = torch.optim.AdamW(stock.connector.parameters(), fused=True)
+    weights = [*stock.connector.parameters(), *(attach(stock.lm, LoraSettings.rank, 0) if lora else ())]
+    optimizer = torch.optim.AdamW(weights, fused=True)
     warm_up, *batches = in_batches(random.Random(0).sample(rows, 7 * _STOCK_ROWS), _STOCK_ROWS)
 
     def train(batches: list) -> None:
         for batch in batches:
             stock.loss([paths[row.hash] for row in batch], [row.text for row in batch]).backward()
-            torch.nn.utils.clip_grad_norm_(stock.connector.parameters(), 1.0)
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.step()
             optimizer.zero_grad()
 
@@ -52,15 +55,19 @@ def stock_training(bench: Bench, each: int) -> Work:
     return Work(partial(train, batches), sum(map(len, batches)))
 
 
-def our_training(bench: Bench, each: int) -> Work:
+def our_training(bench: Bench, each: int, lora: bool = False) -> Work:
     model, store = _model(bench, take_over_process()), FeatureStore(bench.folder / "features")
     rows = bench.texts(256, each)
-    train = CaptionSet(model, store, rows)
-    train_captioner(CaptionSet(model, store, rows[:16]), None, _ONE_EPOCH)
+    weights = attach(model.lm.model, LoraSettings.rank, 0) if lora else []
+    train, run = (
+        CaptionSet(model, store, rows),
+        partial(train_captioner, val=None, settings=_ONE_EPOCH, lm_weights=weights),
+    )
+    run(CaptionSet(model, store, rows[:16]))
     head = model.lm.model.lm_head.weight.numel()
     body = sum(weight.numel() for weight in model.lm.model.model.layers.parameters())
     flop = 4.0 * (body * train.lengths.sum() + head * train.answer_tokens(range(len(train))))
-    return Work(lambda: train_captioner(train, None, _ONE_EPOCH), len(rows), flop)
+    return Work(partial(run, train), len(rows), flop)
 
 
 def our_epoch_from_files(bench: Bench) -> Work:
@@ -99,6 +106,12 @@ CASES = {
     ),
     "train-single": Case(
         "training, one caption an image", "captions", partial(stock_training, each=1), partial(our_training, each=1)
+    ),
+    "lora": Case(
+        "training with LoRA, against peft",
+        "captions",
+        partial(stock_training, each=5, lora=True),
+        partial(our_training, each=5, lora=True),
     ),
     "epoch": Case("files to one trained epoch", "captions", partial(stock_training, each=5), our_epoch_from_files),
     "greedy": Case(

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.case import Bench, Case, Work
+from bridgelib.basics.batches import in_batches
 
 _BEAMS, _BATCH = 3, 32
 
@@ -59,5 +60,5 @@ if __name__ == "__main__":
 
     bundle, *paths = map(Path, sys.argv[1:])
     stock, max_tokens = stock_captioner(Bench(Path(), bundle))
-    for start in range(0, len(paths), _BATCH):
-        print(*stock.caption(paths[start : start + _BATCH], _BEAMS, max_tokens), sep="\n")
+    for batch in in_batches(paths, _BATCH):
+        print(*stock.caption(batch, _BEAMS, max_tokens), sep="\n")

@@ -1,6 +1,8 @@
 """Extraction, reading and statistics."""
 
+import os
 import random
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -122,10 +124,19 @@ def our_statistics(bench: Bench) -> Work:
 
 
 def shuffled_reading(bench: Bench) -> Work:
-    """Each read is the first from its shard, as in a store too large for any footer to be remembered."""
-    names = random.Random(0).sample(list(bench.images(256)), 256)
-    stores = [FeatureStore(bench.folder / "features") for _ in names]
-    return Work(lambda: [store[name].patches.shape for store, name in zip(stores, names, strict=True)], len(names))
+    """As in a store far larger than memory: each image's footer and features come from the disk."""
+    folder, names = bench.folder / "features", random.Random(0).sample(list(bench.images(256)), 256)
+    stores = [FeatureStore(folder) for _ in names]
+    os.sync()
+
+    def run() -> None:
+        for store, name in zip(stores, names, strict=True):
+            for shard in folder.glob("part-*") if sys.platform == "linux" else ():
+                with shard.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            store[name]
+
+    return Work(run, len(names))
 
 
 def training_on_images(bench: Bench) -> Work:
@@ -137,6 +148,9 @@ CASES = {
     "openvino": Case("extraction, against OpenVINO bf16", "images", openvino_extraction, our_extraction),
     "statistics": Case("statistics and PORTAL, against pca_lowrank", "images", stacked_pca, our_statistics),
     "read": Case(
-        "shuffled reading, against our training on one caption", "images", training_on_images, shuffled_reading
+        "shuffled reading from disk, against our training on one caption",
+        "images",
+        training_on_images,
+        shuffled_reading,
     ),
 }

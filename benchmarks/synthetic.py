@@ -31,6 +31,7 @@ def write_models(folder: Path) -> None:
     import transformers
 
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     tokenizer = transformers.GPT2Tokenizer(pad_token="<|endoftext|>")
     tokenizer = tokenizer.train_new_from_iterator(islice(captions(), 10_000), _TOKENS, show_progress=False)
     body = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}

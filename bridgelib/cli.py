@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = add(
         "verify", "Rebuild this project from nothing, and compare with its recorded run.", _verify, bundle=False
     )
+    verify.add_argument("--no-rebuild", action="store_true", help="only look for a stale lock or failed experiments")
     verify.add_argument("--nats", type=float, default=0.05, help="how far a loss may move on another machine")
     verify.add_argument("--points", type=float, default=3.0, help="how far a score may move on another machine")
 
@@ -99,7 +100,7 @@ def _verify(options: argparse.Namespace) -> None:
     from bridgelib.project.record import Tolerance
     from bridgelib.project.verify import verify
 
-    print(verify(Path.cwd(), Tolerance(options.nats, options.points)))
+    print(verify(Path.cwd(), Tolerance(options.nats, options.points), rebuild=not options.no_rebuild))
 
 
 def _answer(options: argparse.Namespace) -> int:

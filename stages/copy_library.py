@@ -12,4 +12,6 @@ if __name__ == "__main__":
     if installed == copy:
         sys.exit("Run this as `dvc repro --force copy_library`, which first removes the old copy.")
     shutil.copytree(installed, copy, ignore=shutil.ignore_patterns("__pycache__", "_project"))
-    links.watch(paths.LINKS / "library", [installed])
+    paths.LINKS.mkdir(exist_ok=True)
+    links.remove(link := paths.LINKS / "library")
+    link.symlink_to(installed)

@@ -47,7 +47,31 @@ def tune(
 def _best(
     fit: Ridge, shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, checkable: np.ndarray, seed: int
 ) -> Tuning:
-    candidates, zero_shot = [_ZERO_SHOT, *_CANDIDATES], shots @ anchors.T
+    merits = _merits([_ZERO_SHOT, *_CANDIDATES], fit, shots, labels, anchors, checkable, seed)
+    # Few shots make a noisy judge, so a setting far from the usual one must win by more.
+    distances = np.array(
+        [
+            np.log(t.boost / _USUAL.boost) ** 2 + np.log(t.ridge / _USUAL.ridge) ** 2 / 8 + (1 - t.strength) ** 2
+            for t in _CANDIDATES
+        ]
+    )
+    best = int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
+    # Leaving out one of two or three shots cripples its class, so the judge is harsh where zero-shot errs most.
+    allowance = ((shots @ anchors.T).argmax(1) != labels).mean() * (len(np.unique(labels)) / len(shots)) ** 2
+    return _CANDIDATES[best] if merits[1 + best] + allowance > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
+
+
+def _merits(
+    candidates: list[Tuning],
+    fit: Ridge,
+    shots: np.ndarray,
+    labels: np.ndarray,
+    anchors: np.ndarray,
+    checkable: np.ndarray,
+    seed: int,
+) -> np.ndarray:
+    """How each candidate does on shots that are left out, and on whole classes that are."""
+    zero_shot = shots @ anchors.T
     accuracy = partial(_soft_accuracy, softness=_SOFTNESS * fit.unit + 1e-12)
 
     def held_out_scores(fit: Ridge, is_base: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -65,29 +89,11 @@ def _best(
     for is_base in class_folds(labels, len(anchors), _ROUNDS, np.random.default_rng(seed)):
         fitted = is_base[labels]
         if (fitted & checkable).any():
-            part, rows = (
-                Ridge(shots[fitted], (np.cumsum(is_base) - 1)[labels[fitted]], anchors[is_base]),
-                checkable | ~fitted,
-            )
-            folds.append(
-                [
-                    merit(transfer_scores(scores, labels[rows], is_base, accuracy))
-                    for scores in held_out_scores(part, is_base, rows)
-                ]
-            )
-    merits = (own + 2 * np.mean(folds, axis=0)) / 3 if folds else own
-
-    # Few shots make a noisy judge, so a setting far from the usual one must win by more.
-    distances = np.array(
-        [
-            np.log(t.boost / _USUAL.boost) ** 2 + np.log(t.ridge / _USUAL.ridge) ** 2 / 8 + (1 - t.strength) ** 2
-            for t in _CANDIDATES
-        ]
-    )
-    best = 1 + int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
-    # Leaving out one of two or three shots cripples its class, so the judge is harsh where zero-shot errs most.
-    allowance = (zero_shot.argmax(1) != labels).mean() * (len(np.unique(labels)) / len(shots)) ** 2
-    return candidates[best] if merits[best] + allowance > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
+            part = Ridge(shots[fitted], (np.cumsum(is_base) - 1)[labels[fitted]], anchors[is_base])
+            rows = checkable | ~fitted
+            each = held_out_scores(part, is_base, rows)
+            folds.append([merit(transfer_scores(scores, labels[rows], is_base, accuracy)) for scores in each])
+    return (own + 2 * np.mean(folds, axis=0)) / 3 if folds else own
 
 
 def _soft_accuracy(scores: np.ndarray, labels: np.ndarray, softness: float) -> float:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from bridgelib.basics.errors import BridgeError
+from bridgelib.basics.errors import BridgeError, first_line
 
 Item = TypeVar("Item")
 
@@ -52,6 +52,4 @@ def _collective() -> Iterator[Any]:
     try:
         yield torch
     except RuntimeError as error:
-        if "connection" not in str(error).lower():
-            raise
-        raise BridgeError("Another process of this job has stopped, so this one stops too.") from error
+        raise BridgeError(f"Another process of this job does not answer: {first_line(error)}") from error

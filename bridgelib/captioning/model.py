@@ -69,7 +69,7 @@ class CaptionModel(nn.Module):
         model.longest_answer = fields["longest_answer"]
         if fields["lora"]:
             model.lm_changes = LORA_FORMAT.load_arrays(folder / LORA_FILE)[0]
-            lora.merge(lm, model.lm_changes)
+            lora.merge(lm.model, model.lm_changes)
         return model
 
     def runner(self, sequence: int, row: int) -> Runner:

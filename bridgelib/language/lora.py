@@ -8,20 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridgelib.language.model import LanguageModel
 
-
-def attach(lm: LanguageModel, rank: int, seed: int) -> list[nn.Parameter]:
+def attach(model: nn.Module, rank: int, seed: int) -> list[nn.Parameter]:
     """Give each linear layer but the head a change that starts at zero, and return what can be trained."""
     import peft
 
     with torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft puts this right itself, for GPT-2
         torch.default_generator.manual_seed(seed)
-        peft.inject_adapter_in_model(
-            peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"), lm.model
-        )
-    weights = [weight for weight in lm.model.eval().parameters() if weight.requires_grad]
+        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"), model)
+    weights = [weight for weight in model.eval().parameters() if weight.requires_grad]
     for weight in weights:
         weight.data = weight.data.float()  # bf16 would round small steps away
     return weights
@@ -35,18 +31,18 @@ def change_of(layer: Any) -> tuple[Tensor, Tensor] | None:
     return (right.T, left.T) if layer.fan_in_fan_out else (left, right)
 
 
-def factors(lm: LanguageModel) -> dict[str, np.ndarray]:
+def factors(model: nn.Module) -> dict[str, np.ndarray]:
     """For each changed layer, "name/left" and "name/right"."""
     found: dict[str, np.ndarray] = {}
-    for name, layer in lm.model.named_modules():
+    for name, layer in model.named_modules():
         for side, factor in zip(("left", "right"), change_of(layer) or (), strict=False):
             found[f"{name}/{side}"] = factor.detach().cpu().numpy()
     return found
 
 
-def merge(lm: LanguageModel, changes: Mapping[str, np.ndarray]) -> None:
+def merge(model: nn.Module, changes: Mapping[str, np.ndarray]) -> None:
     """Add the changes to a model without any, which then runs as fast as before."""
     for name in {key.partition("/")[0] for key in changes}:
-        weight = lm.model.get_submodule(name).weight
+        weight = model.get_submodule(name).weight
         gain = torch.tensor(changes[f"{name}/left"]) @ torch.tensor(changes[f"{name}/right"])
         weight.data = (weight + gain.to(weight.device)).to(weight.dtype)

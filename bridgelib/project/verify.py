@@ -19,7 +19,7 @@ from bridgelib.project.record import LINKS, LOCK, METRICS, Record, Tolerance, co
 _NOT_INHERITED = ("DVC_ROOT", "DVC_EXP_", "MLFLOW_TRACKING_URI", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
-def verify(project: Path, tolerance: Tolerance) -> str:
+def verify(project: Path, tolerance: Tolerance, *, rebuild: bool = True) -> str:
     """Returns what held, or raises. The project itself is only read."""
     if not (project / "dvc.yaml").exists():
         raise BridgeError("There is no dvc.yaml here. Run this in the project's root.")
@@ -28,25 +28,32 @@ def verify(project: Path, tolerance: Tolerance) -> str:
         raise BridgeError(f"No run is recorded: Git has no {missing[0]}. Run `dvc repro`, and commit.")
     recorded = Record.of(project)
     _require_no_failed_experiment(project)
-    require_fresh(project, recorded)
+    _require_fresh(project, recorded)
+    if not rebuild:
+        return f"{LOCK} is fresh, and no queued experiment failed. Nothing was rebuilt."
 
     with tempfile.TemporaryDirectory(prefix="bridgelib-verify-") as folder:
         scratch = Path(folder, "project")
-        for name in files:
-            if (project / name).is_file() and name not in (LOCK, METRICS) and not within(name, [LINKS]):
-                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(project / name, scratch / name)
-        _output(scratch, "git", "init", "--quiet")
+        _copy(project, [name for name in files if name not in (LOCK, METRICS) and not within(name, [LINKS])], scratch)
         environment = _environment() | {"BRIDGELIB_DATA_ROOT": str(project.resolve())}
         command = ["dvc", "repro", "--no-run-cache", "--no-commit"]
         if subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr, check=False).returncode:
-            raise BridgeError(
-                "The rebuild failed, as shown above. It has only the files that Git tracks, and the data."
-            )
+            raise BridgeError("The rebuild failed, as shown above. It has only the data and what Git tracks.")
         return compare(recorded, Record.of(scratch), tolerance)
 
 
-def require_fresh(project: Path, recorded: Record) -> None:
+def _copy(project: Path, files: list[str], scratch: Path) -> None:
+    """The files as they are now, committed or not. Data from `dvc add` is linked."""
+    for name in files:
+        if (project / name).is_file():
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(project / name, scratch / name)
+        if (data := name.removesuffix(".dvc")) != name and (project / data).exists():
+            (scratch / data).symlink_to((project / data).resolve())
+    _output(scratch, "git", "init", "--quiet")
+
+
+def _require_fresh(project: Path, recorded: Record) -> None:
     """Outputs may be missing, as in a new clone. Everything else must be what dvc.lock says."""
     status = json.loads(_output(project, "dvc", "status", "--json", "dvc.yaml"))
     made = [path for outs in recorded.outs.values() for path in outs if path != METRICS and not within(path, [LINKS])]
@@ -63,10 +70,9 @@ def require_fresh(project: Path, recorded: Record) -> None:
 def _changes(findings: list[str | dict[str, Any]], made: list[str]) -> Iterator[str]:
     """From `dvc status --json`: a finding is a phrase, or holds paths and params with their states."""
     for finding in findings:
-        if isinstance(finding, str):
+        if finding == "changed command":
             yield finding
-            continue
-        for states in finding.values():
+        for states in () if isinstance(finding, str) else finding.values():
             for path, state in flattened(states).items():
                 if not within(path, made) and not (within(path, [LINKS]) and state == "deleted"):
                     yield f"{path.replace('params.yaml.', '')} is {state}"

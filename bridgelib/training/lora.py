@@ -37,7 +37,7 @@ def tune_with_lora(
     watch: Watch = Watch(),
 ) -> TrainingState:
     """Everything trains at `settings.lr`, in the first stage's batches."""
-    weights = lora.attach(model.lm, settings.rank, seed)
+    weights = lora.attach(model.lm.model, settings.rank, seed)
     train, val = (
         CaptionSet(model, store, corpus.texts_of(split), first_stage.max_tokens) for split in ("train", "val")
     )
@@ -45,5 +45,5 @@ def tune_with_lora(
     state = train_captioner(
         train, val, second_stage, low=low, seed=seed + 1, watch=watch, name="lora", lm_weights=weights
     )
-    model.lm_changes = lora.factors(model.lm)
+    model.lm_changes = lora.factors(model.lm.model)
     return state

@@ -106,6 +106,7 @@ def _run(function: Function, declaration: Declaration, request: Request, ranks: 
 def _lead(function: Function, request: Request, job: Job, fingerprint: str) -> None:
     declaration, status = job.declaration, "FAILED"
     inputs, run = declaration.files(), StageRun(declaration.name, job.params, fingerprint)
+    resumed_from = work.other_machines(job.checkpoint, machine.description(job.ranks.count))
     try:
         if function is not _nothing:
             run.start(provenance.origins(declaration.upstream()) | {"processes": str(job.ranks.count)})
@@ -115,9 +116,8 @@ def _lead(function: Function, request: Request, job: Job, fingerprint: str) -> N
         if declaration.values() != request.written:
             raise BridgeError(f"{PARAMS} changed while this stage ran, so its result may be stale. Run it again.")
         if (record := paths.MACHINES / f"{declaration.name}.json") in declaration.outs:
-            machine.FORMAT.save_json(record, machine.description(job.ranks.count))
+            machine.FORMAT.save_json(record, machine.description(job.ranks.count) | {"resumed_from": resumed_from})
         run.tag(provenance.origins(declaration.outs) | {"hardware": machine.hardware()})
-        work.retire(job.checkpoint)
         status = "FINISHED"
     except HalfIsOff:
         _switch_off(declaration)
@@ -125,6 +125,7 @@ def _lead(function: Function, request: Request, job: Job, fingerprint: str) -> N
     finally:
         run.log("seconds", (time.time_ns() - STARTED_NS) / 1e9)
         run.end(status)
+    work.retire(job.checkpoint)
 
 
 def _switch_off(declaration: Declaration) -> None:

@@ -1,9 +1,11 @@
 """State that outlives a stage's outputs, which DVC deletes before each run. All of it can be deleted safely."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
-from bridgelib.basics.formats import replacing
+from bridgelib.basics.formats import replacing, write_json
 
 # In a queued or --temp experiment, DVC_ROOT is the real project and the working directory is a copy.
 ROOT = Path(os.environ.get("DVC_ROOT", ".")).resolve()
@@ -15,8 +17,18 @@ def checkpoint(stage: str, fingerprint: str) -> Path:
     return CHECKPOINTS / f"{stage}-{fingerprint[:16]}.safetensors"
 
 
+def other_machines(checkpoint: Path, machine: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those that have worked on this checkpoint, apart from `machine`, which is about to."""
+    note = checkpoint.with_suffix(".json")
+    earlier = json.loads(note.read_bytes()) if checkpoint.exists() and note.exists() else []
+    others = [one for one in earlier if one != machine]
+    write_json(note, [*others, machine])
+    return others
+
+
 def retire(path: Path) -> None:
     """Under DVC a checkpoint stays until a later stage starts, because only then has DVC kept the result."""
+    path.with_suffix(".json").unlink(missing_ok=True)
     if "DVC_STAGE" not in os.environ:
         path.unlink(missing_ok=True)
     elif path.exists():

@@ -57,7 +57,7 @@ def test_loss_and_gradients_match_the_models_own(world, name, chat, low):
 
 def test_the_fused_layers_carry_lora_as_peft_does(world):
     model = world.model()
-    for weight in lora.attach(model.lm, rank=2, seed=0):
+    for weight in lora.attach(model.lm.model, rank=2, seed=0):
         weight.data.normal_(std=0.1)
     (fast, fast_gradient), (plain, plain_gradient) = (
         with_gradient(loss, model, world, examples_of(model, world), False) for loss in (fast_loss, plain_loss)

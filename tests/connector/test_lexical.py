@@ -20,3 +20,10 @@ def test_tokens_that_name_the_words_cost_nothing_and_padding_counts_for_nothing(
     apart = (lexicon.loss([short], [2]) + lexicon.loss([long], [3])) / 2
     assert apart > 1
     torch.testing.assert_close(lexicon.loss([short, long], [2, 3]), apart)
+
+
+def test_a_large_vocabulary_is_cut_to_its_commonest_words():
+    rare, common = list(range(100, 9000)), list(range(100))
+    lexicon = Lexicon([rare + common] * 3 + [common, []], lambda words: torch.randn(len(words), 4))
+    assert len(lexicon.words) == 4096
+    assert lexicon.words[:100] == common

@@ -13,7 +13,9 @@ PARALLEL = ["extract_captions", "vision_statistics", "align", "train", "evaluate
 
 
 def processes_of(project, stage):
-    return json.loads((project.folder / f"data/machines/{stage}.json").read_text())["processes"]
+    """The count of each run that worked on the stage's outputs."""
+    record = json.loads((project.folder / f"data/machines/{stage}.json").read_text())
+    return [machine["processes"] for machine in (*record["resumed_from"], record)]
 
 
 def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
@@ -21,8 +23,8 @@ def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
     loop.write_text(loop.read_text().replace("checkpoints: float = 30.0", "checkpoints: float = 0.0"))
     project.set(runtime={"processes": 2}, train={"batch_size": 2})
     with project.start("dvc", "repro", "train") as job:
-        earlier = set((project.folder / ".work/checkpoints").glob("train-*"))
-        while set((project.folder / ".work/checkpoints").glob("train-*")) <= earlier:
+        earlier = set((project.folder / ".work/checkpoints").glob("train-*.safetensors"))
+        while set((project.folder / ".work/checkpoints").glob("train-*.safetensors")) <= earlier:
             assert job.poll() is None, job.stdout.read()
             time.sleep(0.1)
         family = psutil.Process(job.pid).children(recursive=True)
@@ -36,7 +38,7 @@ def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
     project.set(runtime={"processes": 1})
     output = project.run("dvc", "repro", "train")
     assert output.count("Running stage") == output.count("Resuming at step") == 1
-    assert (processes_of(project, "align"), processes_of(project, "train")) == (2, 1)
+    assert (processes_of(project, "align"), processes_of(project, "train")) == ([2], [2, 1])
 
 
 def test_two_machines_give_one_processs_result_and_one_run_a_stage(project):
@@ -49,7 +51,7 @@ def test_two_machines_give_one_processs_result_and_one_run_a_stage(project):
         project.run("dvc", "repro", "--force", "--single-item", *PARALLEL, **cluster, PET_NODE_RANK="0")
         assert second.communicate(timeout=60)[0] == ""
     assert second.returncode == 0
-    assert [processes_of(project, stage) for stage in PARALLEL] == [2] * len(PARALLEL)
+    assert [processes_of(project, stage) for stage in PARALLEL] == [[2]] * len(PARALLEL)
     assert project.count_runs("bridgelib-stages") == before + len(PARALLEL)
     results = json.loads((project.folder / "data/results/captions.json").read_text())
     assert results["systems"]["low"]["metrics"]["val_loss"] == pytest.approx(expected["captions.val_loss"], abs=0.05)

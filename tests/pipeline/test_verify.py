@@ -7,8 +7,6 @@ import subprocess
 import pytest
 import yaml
 
-from bridgelib.project.record import Record
-from bridgelib.project.verify import require_fresh
 from stages.harness.declaration import declarations
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project
@@ -50,12 +48,6 @@ def test_the_pipeline_rebuilds_from_nothing_to_the_same_bytes(project):
     assert project.run("git", "status", "--porcelain") == ""
 
 
-def test_this_projects_own_record_is_fresh():
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is no Git clone")
-    require_fresh(ROOT, Record.of(ROOT))
-
-
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("toy"))
@@ -78,6 +70,16 @@ def toy(recorded, tmp_path):
 
 
 def test_a_new_clone_passes(toy):
+    assert "Running stage" not in toy.run("bridgelib", "verify", "--no-rebuild")
+    assert "All 2 stages gave the recorded bytes." in toy.run("bridgelib", "verify")
+
+
+def test_data_from_dvc_add_reaches_the_rebuild(toy):
+    (toy.folder / "photos").mkdir()
+    (toy.folder / "photos/a.jpg").write_text("a picture")
+    (toy.folder / "draw.py").write_text(DRAW + "open('photos/a.jpg')")
+    toy.run("sh", "-c", "dvc add photos && dvc repro")
+    toy.commit()
     assert "All 2 stages gave the recorded bytes." in toy.run("bridgelib", "verify")
 
 

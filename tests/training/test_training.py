@@ -114,9 +114,10 @@ def test_a_non_finite_loss_stops_with_its_cause_and_keeps_the_checkpoint(tmp_pat
     assert descend([9.0, 9.0, 3.0], watch)[1].losses == [1.0, 2.0, 3.0]
 
 
-def test_alignment_teaches_the_tokens_the_images_colour(world):
-    model = world.model()
-    losses = align(model.paired, model.lm, world.store, world.corpus.texts_of("train"), AlignSettings(40, 0.01))
+@pytest.mark.parametrize("every", [1, 2], ids=["two captions an image", "one caption an image"])
+def test_alignment_teaches_the_tokens_the_images_colour(world, every):
+    model, texts = world.model(), world.corpus.texts_of("train")[::every]
+    losses = align(model.paired, model.lm, world.store, texts, AlignSettings(40, 0.01))
     assert losses[-1] < losses[0] / 2
     for row in world.corpus.texts_of("val")[::2]:
         tokens = model.paired.tokens([world.store[row.hash]])[0]
@@ -127,3 +128,11 @@ def test_alignment_teaches_the_tokens_the_images_colour(world):
 def test_alignment_leaves_the_connector_alone_where_no_word_recurs(world):
     model = world.model()
     assert align(model.paired, model.lm, world.store, world.corpus.texts_of("train")[:4], AlignSettings()) == []
+
+
+def test_batches_draw_on_the_whole_store_however_it_is_laid_out():
+    """Neighbours on disk must not become neighbours in training, as they do with a shuffle buffer."""
+    lengths = np.random.default_rng(0).integers(50, 150, 60_000)
+    order = np.concatenate(plan_batches(lengths, 8, 1, seed=0))
+    assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.02
+    assert np.mean(order[1:] // 64 == order[:-1] // 64) < 0.003
