@@ -25,5 +25,6 @@ def reachable(data: DataSettings) -> DataSettings:
             return False
         return (original / path).exists() and (os.path.normpath(path).startswith("..") or not os.path.exists(path))
 
-    given: dict[str, Any] = {key: getattr(data, key) for key in _PATHS}
-    return replace(data, **given | {key: str(original / path) for key, path in given.items() if lacking(path)})
+    given = {key: getattr(data, key) for key in _PATHS}
+    moved: dict[str, Any] = {key: str(original / path) for key, path in given.items() if lacking(path)}
+    return replace(data, **moved)

@@ -43,6 +43,6 @@ def factors(model: nn.Module) -> dict[str, np.ndarray]:
 def merge(model: nn.Module, changes: Mapping[str, np.ndarray]) -> None:
     """Add the changes to a model without any, which then runs as fast as before."""
     for name in {key.partition("/")[0] for key in changes}:
-        weight = model.get_submodule(name).weight
+        weight = model.get_parameter(f"{name}.weight")
         gain = torch.tensor(changes[f"{name}/left"]) @ torch.tensor(changes[f"{name}/right"])
         weight.data = (weight + gain.to(weight.device)).to(weight.dtype)
