@@ -13,7 +13,6 @@ from omegaconf.errors import OmegaConfBaseException
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.formats import digest, file_digest, write_bytes
 from bridgelib.basics.nested import selected
-from stages.harness.paths import LINKS
 
 PIPELINE, PARAMS = Path("dvc.yaml"), Path("params.yaml")
 _OFF = b"This half of the pipeline is off.\n"
@@ -90,7 +89,7 @@ def is_off(path: Path) -> bool:
 
 
 def _marker(path: Path) -> Path:
-    return path if path.suffix or path.parent == LINKS else path / "off.txt"
+    return path if path.suffix else path / "off.txt"
 
 
 def files_of(path: Path) -> list[Path]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from bridgelib.basics.errors import BridgeError
 from bridgelib.basics.folders import files_under
 from stages import STARTED_NS
+from stages.harness.git import git
 from stages.harness.paths import DEMO_DIGITS, DEMO_SCENES, UNPACKED_CAPTIONS, UNPACKED_CLASSES
 
 _OTHER_FILES, _OTHER_BYTES = 10_000, 10**9  # that a folder may hold beside those to watch
@@ -27,23 +28,23 @@ def watch(link: Path, paths: Collection[Path], root: Path | None = None, *, give
     If the setting was `given` as a relative path, so is the link, and in another clone it leads to that clone's files.
     """
     remove(link)
+    remove(each := link.with_suffix(".files"))
     link.parent.mkdir(parents=True, exist_ok=True)
     if not paths:
-        link.write_text("Nothing to watch.\n")
-        return
+        return _link_to_note(link, "Nothing to watch.")
     root = Path(os.path.abspath(root or os.path.commonpath(paths)))
     made = tuple(f"{place.absolute()}{os.sep}" for place in _MADE_BY_STAGES)
     if f"{root}{os.sep}".startswith(made):  # DVC watches these as outputs.
-        link.write_text(f"{root.relative_to(Path.cwd()).as_posix()}\n")
-        return
+        return _link_to_note(link, root.relative_to(Path.cwd()).as_posix())
     files = [file for path in paths for file in _files(path.absolute())]
-    if root.is_file() or _can_hash_whole(root, files):
+    if _is_plain_file_in_git(link):
+        _link_each(files, root, link)
+    elif root.is_file() or _can_hash_whole(root, files):
         relative = given and not Path(given).expanduser().is_absolute()
         link.symlink_to(os.path.relpath(root, link.parent) if relative else root)
     else:
-        for file in files:
-            (own := link / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-            own.symlink_to(file)
+        _link_each(files, root, each)
+        link.symlink_to(each.name)
     require_unedited(file for file in files if not str(file).startswith(made))
 
 
@@ -65,6 +66,26 @@ def require_unedited(files: Iterable[Path]) -> None:
     for file in files:
         if not file.exists() or STARTED_NS < file.stat().st_mtime_ns <= time.time_ns():
             raise BridgeError(f"{file} changed while this stage ran, so its result may be stale. Run it again.")
+
+
+def _link_each(files: list[Path], root: Path, place: Path) -> None:
+    top = root if root.is_dir() else root.parent
+    for file in files:
+        (own := place / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+        own.symlink_to(file)
+
+
+def _link_to_note(link: Path, text: str) -> None:
+    link.with_suffix(".txt").write_text(f"{text}\n")
+    link.symlink_to(link.with_suffix(".txt").name)
+
+
+def _is_plain_file_in_git(link: Path) -> bool:
+    """DVC's Git library restores a plain file by writing through a link in its place, into the user's file.
+
+    That is why `watch` always makes a link. But a copy of the project may have turned one into a file.
+    """
+    return any(git(*listing, link).startswith("100") for listing in (("ls-tree", "HEAD"), ("ls-files", "--stage")))
 
 
 def _can_hash_whole(root: Path, needed: Collection[Path]) -> bool:

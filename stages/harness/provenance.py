@@ -1,7 +1,6 @@
 """The tags that say what an MLflow run was made from, and on what."""
 
 import os
-import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from bridgelib.backbone import Backbone
 from bridgelib.corpus.table import Corpus
 from stages.harness import machine, paths
 from stages.harness.declaration import is_off
+from stages.harness.git import git
 from stages.harness.work import ROOT
 
 _MODELS = {"encoder": paths.ENCODER, "lm": paths.LM}
@@ -20,8 +20,7 @@ def experiment_name() -> str:
 
 
 def circumstances() -> dict[str, str]:
-    head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False)
-    commit = os.environ.get("DVC_EXP_BASELINE_REV") or (head.stdout.strip() if head.returncode == 0 else "")
+    commit = os.environ.get("DVC_EXP_BASELINE_REV") or git("-C", ROOT, "rev-parse", "HEAD")
     versions = machine.versions("bridgelib", "dvc", "hydra-core", "mlflow")
     return (
         ({"mlflow.source.git.commit": commit} if commit else {})

@@ -132,7 +132,10 @@ def _switch_off(declaration: Declaration) -> None:
     # A later stage may depend on one file inside a folder.
     inside = [dep for other in declarations().values() for dep in other.deps if dep.parent in declaration.outs]
     for out in declaration.outs + inside:
-        switch_off(out)
+        if out.parent == paths.LINKS:
+            links.watch(out, [])
+        else:
+            switch_off(out)
 
 
 def _checked_declaration(name: str) -> Declaration:

@@ -1,10 +1,15 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from scmrepo.git import Git
 
 from bridgelib.basics.errors import BridgeError
 from stages.harness import links
+from tests.faults import contents
+from tests.pipeline.imports import ROOT
+from tests.pipeline.project import Project
 
 
 @pytest.fixture
@@ -54,9 +59,36 @@ def test_a_relative_setting_gives_a_link_that_follows_the_project(photos, tmp_pa
     assert os.readlink(".links/images") == "../../photos"
 
 
-def test_images_that_a_stage_made_are_named_and_not_linked(photos):
+def test_images_that_a_stage_made_are_only_named(photos):
     (made := Path("data/unpacked/captions")).mkdir(parents=True)
     (made / "a").touch()
     links.watch(link := Path(".links/images"), [made.absolute() / "a"], made.absolute())
-    assert not link.is_symlink()
+    assert link.resolve().parent.name == ".links"
     assert links.folder(link) == made
+
+
+STATES = {
+    "nothing": lambda link, photos: links.watch(link, []),
+    "file": lambda link, photos: links.watch(link, [photos / "cats/a.jpg"]),
+    "folder": lambda link, photos: links.watch(link, [photos]),
+    "file by file": lambda link, photos: links.watch(link, [photos / "cats/a.jpg"], root=photos.parent),
+}
+
+
+@pytest.mark.parametrize("now", STATES)
+@pytest.mark.parametrize("committed", [*STATES, "copied without links"])
+def test_dvcs_git_neither_adds_nor_changes_what_is_behind_a_link(photos, committed, now):
+    project, link, before = Project(Path.cwd()), Path(".links/images"), contents(photos)
+    shutil.copy(ROOT / ".gitignore", ".")
+    project.run("git", "init", "--quiet")
+    link.parent.mkdir()
+    STATES.get(committed, lambda link, photos: link.write_text("Nothing to watch."))(link, photos)
+    project.commit()
+    with Git(".") as git:
+        # An experiment stages its outputs, and the next one resets the workspace.
+        for stage in (lambda: None, lambda: git.add([str(link)]), lambda: git.add([], update=True)):
+            STATES[now](link, photos)
+            stage()
+            assert ".jpg" not in project.run("git", "ls-files")
+            git.reset(hard=True)
+            assert contents(photos) == before
