@@ -66,9 +66,11 @@ def optimise(
     if watch.checkpoint and watch.checkpoint.exists():
         state.restore(watch.checkpoint)
         logger.info("Resuming at step %d of %d.", len(state.losses), steps)
-    else:
+    if len(set(ranks.gathered(done := len(state.losses)))) > 1:
+        raise BridgeError(f"The processes read different states of {watch.checkpoint}. Run this again, alone.")
+    if not done:
         validate_if_due()
-    done, saved = len(state.losses), time.monotonic()
+    saved = time.monotonic()
 
     for step in progress(name.capitalize(), "step", range(done, steps), total=steps, done=done):
         for group, peak in zip(state.optimizer.param_groups, peaks, strict=True):
