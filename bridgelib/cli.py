@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify.add_argument("--no-rebuild", action="store_true", help="only look for a stale lock or failed experiments")
     verify.add_argument("--nats", type=float, default=0.05, help="how far a loss may move on another machine")
-    verify.add_argument("--points", type=float, default=3.0, help="how far a score may move on another machine")
+    verify.add_argument("--points", type=float, help="and a score; by default 80 / sqrt(images scored)")
 
     caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")

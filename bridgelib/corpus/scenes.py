@@ -19,7 +19,7 @@ COLOURS = {
 SHAPES = ("circle", "square", "triangle")
 _CANVASES = ((256, 256), (288, 216), (216, 288), (320, 200))
 _RADII = {"small": 0.12, "large": 0.21}
-_SCENES = 400
+_SCENES = 520
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A run as Git records it, in dvc.lock and metrics.json, and how two of them compare."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,6 +14,9 @@ from bridgelib.basics.nested import flattened
 LOCK, METRICS = "dvc.lock", "data/reports/metrics.json"
 LINKS, _MACHINES = ".links", "data/machines"
 _LOSS_WORDS = ("loss", "cost")
+_POINTS_AT_ONE_IMAGE = 80  # Over √n, that is two standard errors of an accuracy of 80%.
+# The bundle does not use it, and training need not have, so rounding alone can move its scores by a third.
+_OTHER_TOKEN_MODE = ("captions.low.", "captions.full.")
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,26 @@ class Tolerance:
     """How far a metric may move where the bytes cannot be the same."""
 
     nats: float
-    points: float
+    points: float | None  # None sets it by the number of images scored
 
-    def allows(self, name: str, recorded: float, rebuilt: float) -> bool:
-        # CIDEr can pass 100, and its allowance then grows with it.
-        is_loss = any(word in name for word in _LOSS_WORDS)
-        return abs(rebuilt - recorded) <= (self.nats if is_loss else self.points * max(1, recorded / 100))
+    def breaches(self, recorded: dict[str, float], rebuilt: dict[str, float]) -> list[str]:
+        return [
+            f"{name}: {recorded.get(name)} became {rebuilt.get(name)}"
+            for name in recorded | rebuilt
+            if not name.startswith(_OTHER_TOKEN_MODE)
+            and not abs(rebuilt.get(name, math.nan) - recorded.get(name, math.nan)) <= self._of(name, recorded)
+        ]
+
+    def _of(self, name: str, recorded: dict[str, float]) -> float:
+        scored = f"{name.partition('.')[0]}.scored"
+        if name == scored or name not in recorded:
+            return 0.0
+        if any(word in name for word in _LOSS_WORDS):
+            return self.nats
+        points = (
+            _POINTS_AT_ONE_IMAGE / math.sqrt(recorded.get(scored, math.inf)) if self.points is None else self.points
+        )
+        return points * max(1, recorded[name] / 100)  # CIDEr can pass 100.
 
 
 @dataclass(frozen=True)
@@ -69,14 +87,9 @@ def compare(recorded: Record, rebuilt: Record, tolerance: Tolerance) -> str:
 
     first = next(iter(differing.values()))
     lead = f"The first stage that differs is {first}, which was recorded with other hardware, packages or processes."
-    old, new = recorded.metrics, rebuilt.metrics
-    if moved := [
-        f"  {name}: {old.get(name)} became {new.get(name)}"
-        for name in old | new
-        if not (name in old and name in new and tolerance.allows(name, old[name], new[name]))
-    ]:
-        raise BridgeError("\n".join([f"{lead} These metrics moved too far:", *moved]))
-    return f"{lead} All {len(old)} metrics are within {tolerance.nats} nats or {tolerance.points} points."
+    if breaches := tolerance.breaches(recorded.metrics, rebuilt.metrics):
+        raise BridgeError("\n  ".join([f"{lead} These metrics moved too far:", *breaches]))
+    return f"{lead} The metrics are within their tolerances."
 
 
 def within(path: str, folders: Iterable[str]) -> bool:

@@ -46,9 +46,12 @@ class Findings:
         if self.captions:
             systems, mode = self.captions.results["systems"], self.captions.results["mode"]
             others = {name: _rounded(system["metrics"]) for name, system in systems.items() if name != mode}
-            found["captions"] = _rounded(systems[mode]["metrics"]) | others
+            found["captions"] = (
+                _rounded(systems[mode]["metrics"]) | {"scored": len(self.captions.results["items"])} | others
+            )
         if self.classes:
-            found["adapter"] = _rounded(self.classes.results["metrics"])
+            scored = sum(one["images"] for one in self.classes.results["classes"])
+            found["adapter"] = _rounded(self.classes.results["metrics"]) | {"scored": scored}
         return found
 
     def write_plots(self, folder: Path) -> None:

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_an_installed_package_starts_a_project_that_follows_the_library(tmp_path
     outside.run("bridgelib", "init", "project", "--classes", "my classes")
     project.set(comparison={"baselines": []})
     project.run("dvc", "repro")
-    assert project.metrics() == {"adapter": {"accuracy": 100, "zero_shot_accuracy": 100}}
+    assert project.metrics() == {"adapter": {"accuracy": 100, "zero_shot_accuracy": 100, "scored": ANY}}
     assert " blue " in outside.run(
         "bridgelib", "classify", "--model", "project/data/models/classifier", "my classes/blue/0.png"
     )

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 import yaml
 
+from bridgelib.basics.nested import flattened
+from bridgelib.project.record import Tolerance
 from stages.harness.declaration import declarations
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project
@@ -35,7 +37,8 @@ pathlib.Path("data/number.txt").write_text(str(50 / size + random.random() / 100
 SCORE = """
 import json, os
 os.makedirs("data/reports", exist_ok=True)
-json.dump({"adapter": {"accuracy": float(open("data/number.txt").read())}}, open("data/reports/metrics.json", "w"))
+metrics = {"adapter": {"accuracy": float(open("data/number.txt").read()), "scored": 400}}
+json.dump(metrics, open("data/reports/metrics.json", "w"))
 """
 
 
@@ -91,10 +94,26 @@ def test_an_unseeded_stage_fails_however_little_the_metrics_move(toy):
 
 
 def test_another_machine_is_held_to_the_tolerances(toy):
-    assert "All 1 metrics are within" in toy.run("bridgelib", "verify", DRIFT="2.9")
-    output = toy.run("bridgelib", "verify", fails=True, DRIFT="3.1")
+    assert "within their tolerances" in toy.run("bridgelib", "verify", DRIFT="3.9")
+    output = toy.run("bridgelib", "verify", fails=True, DRIFT="4.1")
     assert "differs is draw" in output
     assert "adapter.accuracy: 50.0" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "allowed"),
+    [
+        ({"val_loss": 2.04, "cider": 215, "low.cider": 50}, True),
+        ({"val_loss": 2.06}, False),
+        ({"cider": 217}, False),
+        ({"scored": 101}, False),
+        ({"new": 1}, False),
+    ],
+)
+def test_each_kind_of_metric_has_its_own_tolerance(change, allowed):
+    recorded = {"val_loss": 2.0, "cider": 200, "low.cider": 150, "scored": 100}
+    both = (flattened({"captions": metrics}) for metrics in (recorded, recorded | change))
+    assert (Tolerance(0.05, None).breaches(*both) == []) == allowed
 
 
 @pytest.mark.parametrize(

@@ -120,4 +120,5 @@ def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
         "new",
         "harmonic_mean",
         "joint_harmonic_mean",
+        "scored",
     ]
