@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from bridgelib.basics.errors import BridgeError
+from bridgelib.basics.errors import BridgeError, first_line
 from bridgelib.basics.nested import flattened
 
 LOCK, METRICS = "dvc.lock", "data/reports/metrics.json"
@@ -54,12 +54,18 @@ class Record:
 
     @classmethod
     def of(cls, project: Path) -> "Record":
-        stages = yaml.safe_load((project / LOCK).read_bytes())["stages"]
+        try:
+            stages = yaml.safe_load((project / LOCK).read_bytes())["stages"]
+            metrics = flattened(json.loads((project / METRICS).read_bytes()))
+        except (yaml.YAMLError, ValueError, KeyError, TypeError) as error:
+            raise BridgeError(
+                f"{LOCK} or {METRICS} cannot be read, as after a merge conflict: {first_line(error)}"
+            ) from error
         deps, outs = (
             {name: {entry["path"]: entry.get("md5") for entry in stage.get(kind, ())} for name, stage in stages.items()}
             for kind in ("deps", "outs")
         )
-        return cls(deps, outs, flattened(json.loads((project / METRICS).read_bytes())))
+        return cls(deps, outs, metrics)
 
     def outdated_inputs(self) -> dict[str, list[str]]:
         """For each stage, the inputs that an earlier stage has made again since."""

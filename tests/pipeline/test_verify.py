@@ -133,6 +133,11 @@ def test_a_stale_lock_fails_before_any_rebuilding(toy, file, text, named):
     assert "Running stage" not in output
 
 
+def test_a_damaged_record_is_a_clear_error(toy):
+    (toy.folder / "dvc.lock").write_text("<<<<<<< HEAD\nschema: '2.0'\n")
+    assert "as after a merge conflict" in toy.run("bridgelib", "verify", fails=True)
+
+
 def test_a_lock_from_half_a_run_is_stale(toy):
     toy.set(size=2)
     toy.run("dvc", "repro", "draw")
