@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -15,6 +16,8 @@ from bridgelib.basics.formats import Format, digest, file_digest
 FORMAT = Format("backbone", 1)
 _FOLDER_REVISION = "sha256:"
 _MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+# transformers patches its own classes while it loads. Two threads at once can leave them patched for good.
+_LOADING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,18 @@ class Backbone:
         """`kind.from_pretrained`, without its chatter."""
         from transformers.utils import logging
 
-        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        try:
-            return kind.from_pretrained(self.folder, **options)
-        except (OSError, ValueError) as error:
-            raise BridgeError(f"Cannot load {self.id}: {first_line(error)}") from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if bars:
-                logging.enable_progress_bar()
+        with _LOADING:
+            verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+            logging.set_verbosity_error()
+            logging.disable_progress_bar()
+            try:
+                return kind.from_pretrained(self.folder, **options)
+            except (OSError, ValueError) as error:
+                raise BridgeError(f"Cannot load {self.id}: {first_line(error)}") from error
+            finally:
+                logging.set_verbosity(verbosity)
+                if bars:
+                    logging.enable_progress_bar()
 
     def frozen(self, kind: Any, **options: Any) -> Any:
         """The model of class `kind`, from safetensors alone, with no weight left random."""

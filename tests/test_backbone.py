@@ -1,6 +1,8 @@
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -39,3 +41,18 @@ def test_offline_a_cached_model_is_found_and_another_gets_one_line(monkeypatch):
     found, message = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert found == str(folder)
     assert message.startswith("nobody/nothing is not a preset or a folder, and cannot be downloaded")
+
+
+def test_two_threads_never_load_at_once(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    backbone, events = Backbone.pin(str(tmp_path)), []
+
+    class Slow:
+        def from_pretrained(self):
+            events.append("in")
+            time.sleep(0.1)
+            events.append("out")
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(backbone.pretrained, [Slow, Slow]))
+    assert events == ["in", "out", "in", "out"]

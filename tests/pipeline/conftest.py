@@ -33,4 +33,5 @@ def finished(tmp_path_factory):
 def project(finished):
     yield finished
     finished.run("git", "reset", "--hard")
+    finished.run("git", "clean", "--force", ".links")
     finished.run("dvc", "checkout", "--force")
