@@ -4,8 +4,7 @@ stages:
     cmd: python -m stages.prepare_captions
     params: [data]
     deps: [
-      stages/prepare_captions.py, stages/__init__.py, stages/harness, stages/preparation.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/corpus, bridgelib/encoder/class_names.py, bridgelib/images.py,
+      stages/prepare_captions.py, stages/__init__.py, bridgelib, stages/preparation.py,
     ]
     outs:
       - data/corpus/captions
@@ -19,8 +18,7 @@ stages:
     cmd: python -m stages.prepare_classes
     params: [data]
     deps: [
-      stages/prepare_classes.py, stages/__init__.py, stages/harness, stages/preparation.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/corpus, bridgelib/encoder/class_names.py, bridgelib/images.py,
+      stages/prepare_classes.py, stages/__init__.py, bridgelib, stages/preparation.py,
     ]
     outs:
       - data/corpus/classes
@@ -36,8 +34,7 @@ stages:
     params: [encoder]
     deps: [
       conf/encoder,
-      stages/pin_encoder.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/corpus/table.py, bridgelib/encoder/spec.py,
+      stages/pin_encoder.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/backbones/encoder.json
@@ -49,10 +46,7 @@ stages:
     params: [lm, trust_remote_code, features, connector, prompt]
     deps: [
       conf/lm, data/corpus/captions, data/backbones/encoder.json,
-      stages/pin_lm.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/captioning/preflight.py, bridgelib/captioning/turns.py, bridgelib/connector/grid.py,
-      bridgelib/corpus/table.py, bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/images.py,
-      bridgelib/language/description.py, bridgelib/language/template.py, bridgelib/language/tree.py,
+      stages/pin_lm.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/backbones/lm.json
@@ -64,10 +58,7 @@ stages:
     params: [lm, trust_remote_code, statistics, runtime.device, runtime.precision]
     deps: [
       conf/lm, data/backbones/lm.json,
-      stages/language_statistics.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute/memory.py, bridgelib/compute/runtime.py, bridgelib/compute/settings.py,
-      bridgelib/corpus/table.py, bridgelib/language/description.py, bridgelib/language/model.py,
-      bridgelib/statistics,
+      stages/language_statistics.py, stages/__init__.py, bridgelib, stages/language.py,
     ]
     outs:
       - data/statistics/language.safetensors
@@ -78,10 +69,7 @@ stages:
     params: [features, runtime.device, runtime.precision]
     deps: [
       data/corpus/captions/images.parquet, data/backbones/encoder.json,
-      stages/extract_captions.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
-      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/stock.py,
-      bridgelib/encoder/vision.py, bridgelib/features, bridgelib/images.py,
+      stages/extract_captions.py, stages/__init__.py, bridgelib, stages/extraction.py,
     ]
     outs:
       - data/features/captions
@@ -92,9 +80,7 @@ stages:
     params: [statistics, connector, runtime.device, runtime.precision]
     deps: [
       data/corpus/captions/images.parquet, data/features/captions,
-      stages/vision_statistics.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/compute/settings.py, bridgelib/connector/grid.py, bridgelib/corpus/table.py,
-      bridgelib/encoder/spec.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/statistics,
+      stages/vision_statistics.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/statistics/vision.safetensors
@@ -105,8 +91,7 @@ stages:
     params: [init, connector, seed]
     deps: [
       data/statistics/language.safetensors, data/statistics/vision.safetensors,
-      stages/init.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/statistics/spectrum.py,
+      stages/init.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/models/initial.safetensors
@@ -117,13 +102,7 @@ stages:
     params: [align, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/initial.safetensors,
-      stages/align.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute/memory.py, bridgelib/compute/runtime.py, bridgelib/compute/settings.py,
-      bridgelib/connector, bridgelib/corpus/table.py, bridgelib/encoder/spec.py, bridgelib/evaluation/results.py,
-      bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/language/description.py,
-      bridgelib/language/model.py, bridgelib/language/template.py, bridgelib/language/vocabulary.py,
-      bridgelib/language/words.py, bridgelib/training/alignment.py, bridgelib/training/batches.py,
-      bridgelib/training/loop.py, bridgelib/training/state.py,
+      stages/align.py, stages/__init__.py, bridgelib, stages/language.py,
     ]
     outs:
       - data/models/aligned.safetensors
@@ -135,12 +114,7 @@ stages:
     params: [train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/aligned.safetensors,
-      stages/train.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
-      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/table.py,
-      bridgelib/encoder/spec.py, bridgelib/evaluation/results.py, bridgelib/features/shard.py,
-      bridgelib/features/store.py, bridgelib/language, bridgelib/training/batches.py, bridgelib/training/captions.py,
-      bridgelib/training/loop.py, bridgelib/training/state.py,
+      stages/train.py, stages/__init__.py, bridgelib, stages/language.py,
     ]
     outs:
       - data/models/trained
@@ -152,11 +126,7 @@ stages:
     params: [lora, train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/trained,
-      stages/lora.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
-      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/table.py,
-      bridgelib/encoder/spec.py, bridgelib/evaluation/results.py, bridgelib/features/shard.py,
-      bridgelib/features/store.py, bridgelib/language, bridgelib/training,
+      stages/lora.py, stages/__init__.py, bridgelib, stages/language.py,
     ]
     outs:
       - data/models/tuned
@@ -168,15 +138,7 @@ stages:
     params: [decode, connector, trust_remote_code, runtime.device, runtime.precision, init, align, train, lora]
     deps: [
       data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/tuned,
-      stages/evaluate_captions.py, stages/__init__.py, stages/harness, stages/language.py, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/captioning, bridgelib/compute, bridgelib/connector/grid.py,
-      bridgelib/connector/model.py, bridgelib/connector/paired.py, bridgelib/corpus/scenes.py,
-      bridgelib/corpus/table.py, bridgelib/encoder/blocks.py, bridgelib/encoder/patches.py,
-      bridgelib/encoder/spec.py, bridgelib/encoder/stock.py, bridgelib/encoder/vision.py,
-      bridgelib/evaluation/caption_scores.py, bridgelib/evaluation/captions.py, bridgelib/evaluation/intervals.py,
-      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
-      bridgelib/inference/bundle.py, bridgelib/inference/captioner.py, bridgelib/inference/inputs.py,
-      bridgelib/language,
+      stages/evaluate_captions.py, stages/__init__.py, bridgelib, stages/language.py,
     ]
     outs:
       - data/models/captioner
@@ -188,10 +150,7 @@ stages:
     params: [features, runtime.device, runtime.precision]
     deps: [
       data/corpus/classes/images.parquet, data/backbones/encoder.json,
-      stages/extract_classes.py, stages/__init__.py, stages/extraction.py, stages/harness, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/blocks.py,
-      bridgelib/encoder/patches.py, bridgelib/encoder/spec.py, bridgelib/encoder/stock.py,
-      bridgelib/encoder/vision.py, bridgelib/features, bridgelib/images.py,
+      stages/extract_classes.py, stages/__init__.py, bridgelib, stages/extraction.py,
     ]
     outs:
       - data/features/classes
@@ -202,9 +161,7 @@ stages:
     params: [anchors, runtime.device, runtime.precision]
     deps: [
       data/corpus/classes, data/backbones/encoder.json,
-      stages/anchors.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder/anchors.py, bridgelib/encoder/blocks.py,
-      bridgelib/encoder/spec.py, bridgelib/encoder/text.py,
+      stages/anchors.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/features/anchors.safetensors
@@ -215,9 +172,7 @@ stages:
     params: [adapter, seed]
     deps: [
       data/corpus/classes, data/features/classes, data/features/anchors.safetensors,
-      stages/fit_adapter.py, stages/__init__.py, stages/harness, bridgelib/adapter, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute/linear.py, bridgelib/corpus/table.py, bridgelib/encoder/anchors.py,
-      bridgelib/encoder/spec.py, bridgelib/features/shard.py, bridgelib/features/store.py,
+      stages/fit_adapter.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/models/adapter.safetensors
@@ -228,11 +183,7 @@ stages:
     params: [adapter, comparison, seed]
     deps: [
       data/corpus/classes, data/features/classes, data/features/anchors.safetensors, data/models/adapter.safetensors,
-      stages/evaluate_adapter.py, stages/__init__.py, stages/harness, bridgelib/adapter, bridgelib/backbone.py,
-      bridgelib/basics, bridgelib/compute, bridgelib/corpus/table.py, bridgelib/encoder,
-      bridgelib/evaluation/classes.py, bridgelib/evaluation/comparison.py, bridgelib/evaluation/intervals.py,
-      bridgelib/evaluation/results.py, bridgelib/features/shard.py, bridgelib/features/store.py, bridgelib/images.py,
-      bridgelib/inference/bundle.py, bridgelib/inference/classifier.py, bridgelib/inference/inputs.py,
+      stages/evaluate_adapter.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/models/classifier
@@ -250,9 +201,7 @@ stages:
       data/statistics/language.safetensors, data/statistics/vision.safetensors, data/results/align-curve.json,
       data/results/train-curve.json, data/results/lora-curve.json, data/results/captions.json,
       data/results/classes.json,
-      stages/report.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/corpus/table.py, bridgelib/evaluation/results.py, bridgelib/images.py, bridgelib/report,
-      bridgelib/statistics/spectrum.py,
+      stages/report.py, stages/__init__.py, bridgelib,
     ]
     outs:
       - data/reports/report.html
@@ -268,8 +217,7 @@ stages:
       data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
       data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
       data/reports/metrics.json, data/reports/report.html, params.yaml,
-      stages/track.py, stages/__init__.py, stages/harness, bridgelib/backbone.py, bridgelib/basics,
-      bridgelib/corpus/table.py, bridgelib/evaluation/results.py,
+      stages/track.py, stages/__init__.py, bridgelib,
     ]
     outs:
       # `persist` keeps this out of the run cache, so an experiment that DVC restores is logged too.

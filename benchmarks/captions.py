@@ -9,17 +9,17 @@ import torch
 
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockCaptioner
-from bridgelib.basics.batches import in_batches
+from bridgelib.backbones.language.lora import attach
+from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.compute.runtime import Runtime, take_over_process
-from bridgelib.features.extraction import extract
-from bridgelib.features.store import FeatureStore
+from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.training.lora import LoraSettings
+from bridgelib.core.batches import in_batches
+from bridgelib.core.runtime import Runtime, take_over_process
+from bridgelib.data.features.extraction import extract
+from bridgelib.data.features.store import FeatureStore
 from bridgelib.inference.captioner import Captioner
-from bridgelib.language.lora import attach
-from bridgelib.language.model import LanguageModel
-from bridgelib.training.captions import TrainSettings, train_captioner
-from bridgelib.training.lora import LoraSettings
 
 _STOCK_ROWS, _STOCK_IMAGES = 16, 32  # in a training step, and in a call to generate
 _ONE_EPOCH = TrainSettings(epochs=1)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import yaml
 
-from bridgelib.backbone import Backbone
-from bridgelib.corpus.table import Corpus, TextRow
-from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.data.corpus import Corpus, TextRow
 
 
 @dataclass(frozen=True)

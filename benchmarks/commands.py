@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.case import Bench, Case, Work
-from bridgelib.basics.batches import in_batches
+from bridgelib.core.batches import in_batches
 
 _BEAMS, _BATCH = 3, 32
 

@@ -16,17 +16,17 @@ import torch
 from benchmarks.captions import our_training
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockVision
-from bridgelib.basics.batches import in_batches
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.connector.grid import pixel_shuffle
-from bridgelib.connector.start import portal_map
-from bridgelib.encoder.spec import Encoded
-from bridgelib.encoder.vision import VisionEncoder
-from bridgelib.features.extraction import extract
-from bridgelib.features.shard import shard_bytes
-from bridgelib.features.store import FeatureStore
-from bridgelib.statistics.settings import StatisticsSettings
-from bridgelib.statistics.vision import vision_spectrum
+from bridgelib.backbones.encoder.spec import Encoded
+from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.captioning.connectors.grid import pixel_shuffle
+from bridgelib.captioning.connectors.start import portal_map
+from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.statistics.vision import vision_spectrum
+from bridgelib.core.batches import in_batches
+from bridgelib.core.runtime import take_over_process
+from bridgelib.data.features.extraction import extract
+from bridgelib.data.features.shard import shard_bytes
+from bridgelib.data.features.store import FeatureStore
 
 _STOCK_BATCH = 8
 _TOWER_FLOP = 2 * 196 * 12 * 12 * 768**2  # an image through the base tower's twelve layers

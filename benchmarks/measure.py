@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 
 from benchmarks.case import Bench, Work
-from bridgelib.compute.linear import FrozenLinear
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.corpus.prepare import prepare_captions
-from bridgelib.corpus.scenes import draw_scenes
-from bridgelib.corpus.settings import DataSettings
-from bridgelib.features.extraction import extract
+from bridgelib.core.linear import FrozenLinear
+from bridgelib.core.runtime import take_over_process
+from bridgelib.data.demo.scenes import draw_scenes
+from bridgelib.data.features.extraction import extract
+from bridgelib.data.prepare import prepare_captions
+from bridgelib.data.settings import DataSettings
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import synthetic
-from bridgelib.project.scaffold import create_project
+from bridgelib.pipeline.scaffold import create_project
 
 Cost = tuple[float, float]  # seconds and GB
 _CAPTIONS_AN_IMAGE, _CLASSES = 5, 20

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from benchmarks.case import Bench
-from bridgelib.compute.runtime import Runtime
-from bridgelib.connector.model import Connector
+from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.core.runtime import Runtime
 
 
 class StockVision:

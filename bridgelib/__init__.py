@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bridgelib.adapter.structured import StructuredAdapter
-    from bridgelib.basics.errors import BridgeError
-    from bridgelib.connector.model import Connector
+    from bridgelib.captioning.connectors.mlp import Connector
+    from bridgelib.core.errors import BridgeError
     from bridgelib.inference.captioner import Captioner
     from bridgelib.inference.classifier import Classifier
 
 __all__ = ["BridgeError", "Captioner", "Classifier", "Connector", "StructuredAdapter"]
 
 _MODULES = {
-    "BridgeError": "basics.errors",
+    "BridgeError": "core.errors",
     "Captioner": "inference.captioner",
     "Classifier": "inference.classifier",
-    "Connector": "connector.model",
+    "Connector": "captioning.connectors.mlp",
     "StructuredAdapter": "adapter.structured",
 }
 

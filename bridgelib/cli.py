@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from bridgelib.basics.errors import BridgeError
-from bridgelib.basics.startup import start_quickly
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.startup import start_quickly
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _init(options: argparse.Namespace) -> None:
-    from bridgelib.project.scaffold import create_project
+    from bridgelib.pipeline.scaffold import create_project
 
     create_project(
         options.folder, {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
@@ -97,8 +97,8 @@ def _init(options: argparse.Namespace) -> None:
 def _verify(options: argparse.Namespace) -> None:
     if not find_spec("dvc"):
         raise BridgeError("This needs the pipeline's packages. Install bridgelib[pipeline].")
-    from bridgelib.project.record import Tolerance
-    from bridgelib.project.verify import verify
+    from bridgelib.pipeline.record import Tolerance
+    from bridgelib.pipeline.verify import verify
 
     print(verify(Path.cwd(), Tolerance(options.nats, options.points), rebuild=not options.no_rebuild))
 
@@ -110,12 +110,12 @@ def _answer(options: argparse.Namespace) -> int:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from bridgelib.export.folder import export_captioner
+    from bridgelib.inference.export.folder import export_captioner
 
     export_captioner(options.model, options.folder, low=options.tokens and options.tokens == "low")
 
 
 def _log(options: argparse.Namespace) -> None:
-    from bridgelib.export.pyfunc import log_bundle
+    from bridgelib.inference.export.pyfunc import log_bundle
 
     print(log_bundle(options.model, options.name))

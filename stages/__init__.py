@@ -2,7 +2,7 @@
 
 import time
 
-from bridgelib.basics.startup import start_quickly
+from bridgelib.core.startup import start_quickly
 
 # Taken before a stage imports anything else, so that any later edit to its inputs is seen.
 STARTED_NS = time.time_ns()

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.connector.paired import PairedConnector
-from bridgelib.corpus.table import Corpus
-from bridgelib.evaluation.results import CURVE
-from bridgelib.features.store import FeatureStore
-from bridgelib.training.alignment import AlignSettings, align
-from bridgelib.training.loop import Watch
-from stages.harness import paths
-from stages.harness.stage import Job, parallel_stage
+from bridgelib.captioning.connectors.grid import ConnectorSettings
+from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.training.alignment import AlignSettings, align
+from bridgelib.captioning.training.loop import Callbacks
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.report.results import CURVE
 from stages.language import load_lm
 
 
@@ -30,11 +30,18 @@ def main(settings: Settings, job: Job) -> None:
     if settings.align.epochs:
         lm = load_lm(settings, job)
         store, texts = FeatureStore(paths.CAPTION_FEATURES), Corpus.load(paths.CAPTION_CORPUS).texts_of("train")
-        watch = Watch(job.log, job.checkpoint)
+        callbacks = Callbacks(job.log, job.checkpoint)
         losses = align(
-            connector, lm, store, texts, settings.align, low=settings.connector.low, seed=settings.seed, watch=watch
+            connector,
+            lm,
+            store,
+            texts,
+            settings.align,
+            low=settings.connector.low,
+            seed=settings.seed,
+            callbacks=callbacks,
         )
-    if job.ranks.leads:
+    if job.ranks.is_main:
         connector.save(paths.ALIGNED_CONNECTOR)
         CURVE.save_json(paths.ALIGN_CURVE, {"align_loss": list(enumerate(losses, 1))})
 

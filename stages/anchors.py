@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.corpus.table import Corpus
-from bridgelib.encoder.anchors import Anchors, AnchorSettings
-from bridgelib.encoder.text import TextEncoder
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from bridgelib.adapter.anchors import Anchors, AnchorSettings
+from bridgelib.backbones.encoder.text import TextEncoder
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.runtime import take_over_process
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import Corpus
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, stage
 
 
 @dataclass

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import bridgelib
-from stages.harness import links, paths
+from bridgelib.pipeline import links, paths
 
 if __name__ == "__main__":
     installed, copy = Path(bridgelib.__file__).resolve().parent, Path("bridgelib").resolve()

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
+from bridgelib.adapter.anchors import Anchors
+from bridgelib.adapter.comparison import ComparisonSettings
+from bridgelib.adapter.evaluation import evaluate_adapter
 from bridgelib.adapter.fewshot import AdapterSettings
 from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.compute.memory import keep_freed_memory
-from bridgelib.corpus.table import Corpus
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.evaluation.classes import evaluate_adapter
-from bridgelib.evaluation.comparison import ComparisonSettings
-from bridgelib.evaluation.results import CLASS_RESULTS
-from bridgelib.features.store import FeatureStore
+from bridgelib.core.memory import keep_freed_memory
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
 from bridgelib.inference.bundle import CLASSIFIER, write_card
 from bridgelib.inference.classifier import Classifier
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, stage
+from bridgelib.report.results import CLASS_RESULTS
 
 
 @dataclass

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bridgelib.captioning.connectors.grid import ConnectorSettings
+from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.search import DecodeSettings
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.corpus.table import Corpus
-from bridgelib.evaluation.captions import evaluate_captioner
-from bridgelib.evaluation.results import CAPTION_RESULTS
-from bridgelib.features.store import FeatureStore
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
 from bridgelib.inference.bundle import CAPTIONER, write_card
 from bridgelib.inference.captioner import Captioner
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, parallel_stage
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
+from bridgelib.report.results import CAPTION_RESULTS
 from stages.language import load_lm
 
 
@@ -37,7 +37,7 @@ def main(settings: Settings, job: Job) -> Metrics:
     model, corpus = CaptionModel.load(paths.TUNED, lm), Corpus.load(paths.CAPTION_CORPUS)
     store, max_tokens = FeatureStore(paths.CAPTION_FEATURES), settings.train["max_tokens"]
     results = evaluate_captioner(model, corpus, store, settings.decode, settings.connector.tokens, max_tokens)
-    if not job.ranks.leads:
+    if not job.ranks.is_main:
         return None
     CAPTION_RESULTS.save_json(paths.CAPTION_RESULTS, results)
 

@@ -1,8 +1,8 @@
 """Encode the captioned images: patch features and pooled embeddings."""
 
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
 from stages.extraction import Settings, extract_corpus
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, parallel_stage
 
 
 @parallel_stage

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.corpus.table import load_images
-from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
-from bridgelib.features.extraction import extract
-from stages.harness import links, paths, work
-from stages.harness.stage import Job, Metrics
+from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.runtime import take_over_process
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import load_images
+from bridgelib.data.features.extraction import extract
+from bridgelib.pipeline import links, paths, work
+from bridgelib.pipeline.stage import Job, Metrics
 
 
 @dataclass

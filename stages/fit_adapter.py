@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from bridgelib.adapter.anchors import Anchors
 from bridgelib.adapter.fewshot import AdapterSettings, Labelled, fit_adapter
-from bridgelib.corpus.table import Corpus
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.features.store import FeatureStore
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, stage
 
 
 @dataclass

@@ -3,8 +3,8 @@
 import sys
 from importlib import import_module
 
-from stages.harness import launch
-from stages.harness.declaration import read_params
+from bridgelib.pipeline import launch
+from bridgelib.pipeline.declaration import read_params
 
 if __name__ == "__main__":
     if not launch.under_torchrun():

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.connector.start import start_connector
-from bridgelib.statistics.spectrum import Spectrum
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, stage
+from bridgelib.captioning.connectors.grid import ConnectorSettings
+from bridgelib.captioning.connectors.start import start_connector
+from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, stage
 
 
 @dataclass

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
-from bridgelib.backbone import Backbone
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.language.model import LanguageModel
-from stages.harness import paths
-from stages.harness.stage import Job
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.runtime import take_over_process
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job
 
 
 class _Settings(Protocol):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.statistics.language import language_spectrum
-from bridgelib.statistics.settings import StatisticsSettings
-from stages.harness import paths
-from stages.harness.presets import Preset
-from stages.harness.stage import Job, Metrics, stage
+from bridgelib.captioning.statistics.language import language_spectrum
+from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.stage import Job, Metrics, stage
 from stages.language import load_lm
 
 

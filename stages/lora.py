@@ -3,18 +3,18 @@
 import shutil
 from dataclasses import dataclass
 
+from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.training.captions import TrainSettings
+from bridgelib.captioning.training.loop import Callbacks
+from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
 from bridgelib.captioning.turns import PromptSettings
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.corpus.table import Corpus
-from bridgelib.evaluation.results import CURVE
-from bridgelib.features.store import FeatureStore
-from bridgelib.training.captions import TrainSettings
-from bridgelib.training.loop import Watch
-from bridgelib.training.lora import LoraSettings, tune_with_lora
-from stages.harness import paths
-from stages.harness.stage import Job, parallel_stage
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.report.results import CURVE
 from stages.language import load_lm
 
 
@@ -32,18 +32,25 @@ class Settings:
 @parallel_stage
 def main(settings: Settings, job: Job) -> None:
     if not settings.lora.epochs:
-        if job.ranks.leads:
+        if job.ranks.is_main:
             shutil.copytree(paths.TRAINED, paths.TUNED)
             CURVE.save_json(paths.LORA_CURVE, {})
         return
     lm = load_lm(settings, job)
-    model, watch = CaptionModel.load(paths.TRAINED, lm), Watch(job.log, job.checkpoint)
+    model, callbacks = CaptionModel.load(paths.TRAINED, lm), Callbacks(job.log, job.checkpoint)
     model.offsets.requires_grad_(settings.prompt.learned)
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
     state = tune_with_lora(
-        model, corpus, store, settings.lora, settings.train, low=settings.connector.low, seed=settings.seed, watch=watch
+        model,
+        corpus,
+        store,
+        settings.lora,
+        settings.train,
+        low=settings.connector.low,
+        seed=settings.seed,
+        callbacks=callbacks,
     )
-    if job.ranks.leads:
+    if job.ranks.is_main:
         model.save(paths.TUNED)
         CURVE.save_json(paths.LORA_CURVE, state.curves("lora"))
 

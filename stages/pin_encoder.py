@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from bridgelib.encoder.spec import is_naflex
-from stages.harness import paths
-from stages.harness.presets import Preset
-from stages.harness.stage import Job, stage
+from bridgelib.backbones.encoder.spec import is_naflex
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.stage import Job, stage
 
 
 @dataclass

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from bridgelib.backbone import Backbone
+from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.language.description import Description
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.preflight import require_texts_fit
 from bridgelib.captioning.turns import Prompter, PromptSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.corpus.table import Corpus
-from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
-from bridgelib.language.description import Description
-from stages.harness import links, paths
-from stages.harness.presets import Preset
-from stages.harness.stage import Job, stage
+from bridgelib.data.corpus import Corpus
+from bridgelib.pipeline import links, paths
+from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.stage import Job, stage
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bridgelib.corpus.settings import DEMO, DataSettings
-from stages.harness.work import ROOT
+from bridgelib.data.settings import DEMO, DataSettings
+from bridgelib.pipeline.work import ROOT
 
 _PATHS = ("captions", "images", "classes", "class_names")
 

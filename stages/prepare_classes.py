@@ -3,11 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
-from bridgelib.corpus.digits import write_digits
-from bridgelib.corpus.prepare import prepare_classes
-from bridgelib.corpus.settings import DEMO
-from stages.harness import links, paths
-from stages.harness.stage import HalfIsOff, Job, Metrics, stage
+from bridgelib.data.demo.digits import write_digits
+from bridgelib.data.prepare import prepare_classes
+from bridgelib.data.settings import DEMO
+from bridgelib.pipeline import links, paths
+from bridgelib.pipeline.stage import HalfIsOff, Job, Metrics, stage
 from stages.preparation import Settings, reachable
 
 

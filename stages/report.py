@@ -1,16 +1,17 @@
 """Write metrics.json, the plots' data and the HTML report."""
 
-from bridgelib.backbone import Backbone
-from bridgelib.basics.formats import write_json
-from bridgelib.corpus.table import Corpus
 from bridgelib.evaluation import results
+
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.core.formats import write_json
+from bridgelib.data.corpus import Corpus
+from bridgelib.pipeline import links, paths
+from bridgelib.pipeline.all_params import Settings
+from bridgelib.pipeline.declaration import is_off
+from bridgelib.pipeline.stage import Job, joining_stage
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
-from bridgelib.statistics.spectrum import Spectrum
-from stages.harness import links, paths
-from stages.harness.all_params import Settings
-from stages.harness.declaration import is_off
-from stages.harness.stage import Job, joining_stage
 
 
 @joining_stage

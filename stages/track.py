@@ -3,15 +3,15 @@
 import json
 from typing import Any
 
-from bridgelib.basics.errors import BridgeError, first_line
-from bridgelib.basics.formats import write_bytes
-from bridgelib.basics.nested import flattened
-from bridgelib.evaluation.results import CURVE
-from stages.harness import paths, provenance
-from stages.harness.all_params import Settings
-from stages.harness.declaration import declarations, is_off
-from stages.harness.stage import Job, joining_stage
-from stages.harness.tracking import EXPERIMENTS, STAGES, Run
+from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.core.formats import write_bytes
+from bridgelib.core.nested import flattened
+from bridgelib.pipeline import paths, provenance
+from bridgelib.pipeline.all_params import Settings
+from bridgelib.pipeline.declaration import declarations, is_off
+from bridgelib.pipeline.stage import Job, joining_stage
+from bridgelib.pipeline.tracking import EXPERIMENTS, STAGES, Run
+from bridgelib.report.results import CURVE
 
 
 @joining_stage

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
+from bridgelib.captioning.connectors.grid import ConnectorSettings
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.captioning.turns import PromptSettings
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.connector.paired import PairedConnector
-from bridgelib.corpus.table import Corpus
-from bridgelib.evaluation.results import CURVE
-from bridgelib.features.store import FeatureStore
-from bridgelib.training.captions import TrainSettings, train_captioner
-from bridgelib.training.loop import Watch
-from stages.harness import paths
-from stages.harness.stage import Job, parallel_stage
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.report.results import CURVE
 from stages.language import load_lm
 
 
@@ -37,9 +37,14 @@ def main(settings: Settings, job: Job) -> None:
         CaptionSet(model, store, corpus.texts_of(split), settings.train.max_tokens) for split in ("train", "val")
     )
     state = train_captioner(
-        train, val, settings.train, low=settings.connector.low, seed=settings.seed, watch=Watch(job.log, job.checkpoint)
+        train,
+        val,
+        settings.train,
+        low=settings.connector.low,
+        seed=settings.seed,
+        callbacks=Callbacks(job.log, job.checkpoint),
     )
-    if job.ranks.leads:
+    if job.ranks.is_main:
         model.save(paths.TRAINED)
         CURVE.save_json(paths.TRAIN_CURVE, state.curves("train"))
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.grid import ConnectorSettings
-from bridgelib.corpus.table import load_images
-from bridgelib.features.store import FeatureStore
-from bridgelib.statistics.settings import StatisticsSettings
-from bridgelib.statistics.vision import vision_spectrum
-from stages.harness import paths
-from stages.harness.stage import Job, Metrics, parallel_stage
+from bridgelib.captioning.connectors.grid import ConnectorSettings
+from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.statistics.vision import vision_spectrum
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import load_images
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
 
 
 @dataclass
@@ -25,7 +25,7 @@ def main(settings: Settings, job: Job) -> Metrics:
     spectrum = vision_spectrum(
         FeatureStore(paths.CAPTION_FEATURES), images, settings.connector.shuffle, settings.statistics, job.ranks
     )
-    if job.ranks.leads:
+    if job.ranks.is_main:
         spectrum.save(paths.VISION_STATS)
     return {"rank": len(spectrum.deviations), "mean_norm": spectrum.mean_norm}
 

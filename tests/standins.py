@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from bridgelib.backbone import Backbone
+from bridgelib.backbones.pinning import Backbone
 
 SIGLIP = Backbone("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 SMOLLM = Backbone("HuggingFaceTB/SmolLM2-135M", "93efa2f097d58c2a74874c7e644dbc9b0cee75a2")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from bridgelib.basics.nested import flattened
-from stages.harness.declaration import read_params
+from bridgelib.core.nested import flattened
+from bridgelib.pipeline.declaration import read_params
 from tests.pipeline.project import Project
 
 ROOT = Path(__file__).parents[1]

@@ -10,24 +10,24 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
 from tokenizers.models import BPE
 
 from bridgelib import Captioner, Classifier, StructuredAdapter
-from bridgelib.backbone import Backbone
+from bridgelib.adapter.anchors import Anchors
+from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.text import TextEncoder
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.search import DecodeSettings
+from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
 from bridgelib.captioning.turns import PromptSettings
-from bridgelib.compute.runtime import Runtime
-from bridgelib.connector.model import Connector
-from bridgelib.connector.paired import PairedConnector
-from bridgelib.corpus.prepare import prepare_captions
-from bridgelib.corpus.settings import DataSettings
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.encoder.spec import EncoderSpec, FeatureSettings
-from bridgelib.encoder.text import TextEncoder
-from bridgelib.features.extraction import extract
-from bridgelib.features.store import FeatureStore
-from bridgelib.language.model import LanguageModel
-from bridgelib.training.captions import TrainSettings, train_captioner
-from bridgelib.training.lora import LoraSettings, tune_with_lora
+from bridgelib.core.runtime import Runtime
+from bridgelib.data.features.extraction import extract
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.data.prepare import prepare_captions
+from bridgelib.data.settings import DataSettings
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}

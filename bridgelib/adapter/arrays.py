@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bridgelib.basics.errors import BridgeError
+from bridgelib.core.errors import BridgeError
 
 
 def matrix(name: str, values: ArrayLike, dim: int | None) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgelib.compute.linear import FrozenLinear
+from bridgelib.core.linear import FrozenLinear
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8  # Adam's usual ones
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bridgelib.adapter.anchors import Anchors
 from bridgelib.adapter.arrays import unit_rows
 from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.basics.errors import require_at_least
-from bridgelib.corpus.table import Corpus
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.features.store import FeatureStore
+from bridgelib.core.errors import require_at_least
+from bridgelib.data.corpus import Corpus
+from bridgelib.data.features.store import FeatureStore
 
 _USUAL_RANK = 8
 

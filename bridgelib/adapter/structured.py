@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from bridgelib.adapter.arrays import checked_shots, matrix, require_positive, require_whole, unit_anchors, unit_rows
 from bridgelib.adapter.selection import tune
-from bridgelib.basics.errors import BridgeError
-from bridgelib.basics.formats import Format
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import Format
 
 FORMAT = Format("adapter", 1)
 _START_SCALE = 0.01

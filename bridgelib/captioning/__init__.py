@@ -1,1 +1,1 @@
-"""Image and text sequences, their loss, and decoding."""
+"""The connector that lets a frozen language model see: its start, training, search and scores."""

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgelib.basics.progress import progress
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.turns import measure
-from bridgelib.features.store import FeatureStore
+from bridgelib.core.progress import progress
+from bridgelib.data.features.store import FeatureStore
 
 
 class CaptionSet:
@@ -20,11 +20,12 @@ class CaptionSet:
         model.paired.require_encoder(store.spec)
         self.model, self.store, self._max_tokens = model, store, max_tokens
         self.examples = model.prompter.examples(texts)
-        stems = [
-            model.prompter.stem_length(store.grid(example.image), model.connector.shuffle) for example in self.examples
+        prefixes = [
+            model.prompter.prefix_length(store.grid(example.image), model.connector.shuffle)
+            for example in self.examples
         ]
         sequences, rows = np.array(
-            [measure(stem, example.turns) for stem, example in zip(stems, self.examples, strict=True)]
+            [measure(prefix, example.turns) for prefix, example in zip(prefixes, self.examples, strict=True)]
         ).T
         # Probing now refuses a sequence past the context before any long work.
         shared = model.runner(int(sequences.max()), int(rows.max())).shares_prefixes
@@ -59,7 +60,7 @@ class CaptionSet:
         for members in progress("Measuring the loss", "batch", ranks.share(list(self.passes(range(len(self)))))):
             parts = self.losses(members, low=low, shown=shown).split([self.examples[m].answer_tokens for m in members])
             sums[members] = [float(part.sum()) for part in parts]
-        ranks.add_up(sums)
+        ranks.all_reduce(sums)
         return sums
 
     def mean_loss(self, *, low: bool) -> float:

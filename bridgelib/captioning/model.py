@@ -9,18 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bridgelib.basics.formats import Format
+from bridgelib.backbones.encoder.spec import Encoded
+from bridgelib.backbones.language import lora
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.language.probe import fastest_runner
+from bridgelib.backbones.language.runner import Runner
+from bridgelib.backbones.language.template import Template
+from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.loss import token_losses
 from bridgelib.captioning.search import DecodeSettings, beam_search
 from bridgelib.captioning.turns import Prompter, PromptSettings, Token, Turn, measure
-from bridgelib.connector.paired import PairedConnector
-from bridgelib.encoder.spec import Encoded
-from bridgelib.language import lora
-from bridgelib.language.model import LanguageModel
-from bridgelib.language.probe import fastest_runner
-from bridgelib.language.runner import Runner
-from bridgelib.language.template import Template
-from bridgelib.language.tree import Rows, TokenTree, visibility
+from bridgelib.core.formats import Format
 
 PROMPT_FORMAT, LORA_FORMAT = Format("prompt", 1), Format("lora", 1)
 CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
@@ -81,20 +81,20 @@ class CaptionModel(nn.Module):
 
     def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
         """Nats for each answer token, in order. `turns` holds each image's own."""
-        stems = self._stems(images, low)
-        shapes = [measure(len(stem), own) for stem, own in zip(stems, turns, strict=True)]
+        prefixes = self._image_prefixes(images, low)
+        shapes = [measure(len(prefix), own) for prefix, own in zip(prefixes, turns, strict=True)]
         runner = self.runner(*map(max, zip(*shapes, strict=True)))
-        groups = list(zip(stems, turns, strict=True))
+        groups = list(zip(prefixes, turns, strict=True))
         if not runner.shares_prefixes:
-            groups = [(stem, [turn]) for stem, own in groups for turn in own]
+            groups = [(prefix, [turn]) for prefix, own in groups for turn in own]
 
         trees, places = [], []
-        for row, (stem, own) in enumerate(groups):
-            trees.append(tree := TokenTree[Token](len(stem)))
+        for row, (prefix, own) in enumerate(groups):
+            trees.append(tree := TokenTree[Token](len(prefix)))
             places += [(row, place) for turn in own for place in tree.add(turn.inputs())[-len(turn.answer) :]]
         texts = self.embed([token for tree in trees for token in tree.tokens])
         parts = zip(groups, texts.split([len(tree.nodes) for tree in trees]), strict=True)
-        embeds = nn.utils.rnn.pad_sequence([torch.cat([stem, text]) for (stem, _), text in parts], batch_first=True)
+        embeds = nn.utils.rnn.pad_sequence([torch.cat([prefix, text]) for (prefix, _), text in parts], batch_first=True)
         wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
         targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=embeds.device)
         return token_losses(runner.logits(Rows(embeds, visibility(trees).to(embeds.device), wanted)), targets)
@@ -132,8 +132,8 @@ class CaptionModel(nn.Module):
         """All that comes before each answer, [tokens, width]."""
         prompts = {question: self.embed(self.prompter.tokens(question)) for question in set(questions)}
         return [
-            torch.cat([stem, prompts[question]])
-            for stem, question in zip(self._stems(images, low), questions, strict=True)
+            torch.cat([prefix, prompts[question]])
+            for prefix, question in zip(self._image_prefixes(images, low), questions, strict=True)
         ]
 
     def embed(self, tokens: Sequence[Token]) -> Tensor:
@@ -141,7 +141,7 @@ class CaptionModel(nn.Module):
         ids, slots = torch.tensor(tokens, device=self.offsets.device).T
         return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))
 
-    def _stems(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
+    def _image_prefixes(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
         with self.lm.runtime.autocast():
             soft = self.paired.tokens(images, low=low)
         opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bridgelib.basics.errors import require_at_least
-from bridgelib.language.runner import Decoding
+from bridgelib.backbones.language.runner import Decoding
+from bridgelib.core.errors import require_at_least
 
 # A phrase may not follow itself for this many tokens: twice over if it has 4 or more, more often if it is shorter.
 _SHORTEST_LOOP = 8

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from bridgelib.connector.grid import Grid, token_grid
-from bridgelib.language.template import Template, tokenize, tokenize_each
-from bridgelib.language.tree import TokenTree
+from bridgelib.backbones.language.template import Template, tokenize, tokenize_each
+from bridgelib.backbones.language.tree import TokenTree
+from bridgelib.captioning.connectors.grid import Grid, token_grid
 
 _TEXT_TOKENS_IN_AN_EXAMPLE = 512  # Attention's cost grows with the square of a row's length.
 
@@ -73,7 +73,7 @@ class Prompter:
             turns[image].append(Turn(prompt(question), array("i", [*answer, self.template.end])))
         return [Example(image, group) for image, own in turns.items() for group in _grouped(own)]
 
-    def stem_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:
+    def prefix_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:
         """The tokens before the question."""
         rows, columns = token_grid(patches, shuffle, low=low)
         return len(self.template.opening) + rows * columns
@@ -91,7 +91,7 @@ def _grouped(turns: Sequence[Turn]) -> list[list[Turn]]:
     return groups
 
 
-def measure(stem: int, turns: Sequence[Turn]) -> tuple[int, int]:
+def measure(prefix: int, turns: Sequence[Turn]) -> tuple[int, int]:
     """The longest sequence among `turns`, and the length of the row that holds them all."""
-    tree = TokenTree[Token](stem)
-    return stem + max(len(tree.add(turn.inputs())) for turn in turns), len(tree)
+    tree = TokenTree[Token](prefix)
+    return prefix + max(len(tree.add(turn.inputs())) for turn in turns), len(tree)

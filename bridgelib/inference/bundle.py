@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bridgelib.backbone import Backbone
-from bridgelib.basics.errors import BridgeError
-from bridgelib.basics.formats import Format, write_bytes
-from bridgelib.corpus.table import SPLITS, Corpus
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import Format, write_bytes
+from bridgelib.data.corpus import SPLITS, Corpus
 
 MANIFEST, CARD = "bundle.json", "README.md"
 ADAPTER_FILE, ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bridgelib.basics.batches import in_batches
+from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.model import CONNECTOR_FILE, CaptionModel
 from bridgelib.captioning.search import DecodeSettings
-from bridgelib.compute.memory import if_out_of_memory
-from bridgelib.compute.runtime import Runtime
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.connector.paired import PairedConnector
-from bridgelib.encoder.vision import VisionEncoder
+from bridgelib.core.batches import in_batches
+from bridgelib.core.memory import if_out_of_memory
+from bridgelib.core.runtime import Runtime
+from bridgelib.core.settings import RuntimeSettings
 from bridgelib.inference.bundle import CAPTIONER, MANIFEST, read_manifest
 from bridgelib.inference.inputs import Images, each_image
-from bridgelib.language.model import LanguageModel
 
 
 def load_bundle(

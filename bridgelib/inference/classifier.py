@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from bridgelib.adapter.anchors import Anchors
 from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.basics.errors import BridgeError, require_at_least
-from bridgelib.compute.runtime import Runtime
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.encoder.class_names import readable_names
-from bridgelib.encoder.spec import EncoderSpec
-from bridgelib.encoder.text import TextEncoder
-from bridgelib.encoder.vision import VisionEncoder
+from bridgelib.backbones.encoder.spec import EncoderSpec
+from bridgelib.backbones.encoder.text import TextEncoder
+from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.core.errors import BridgeError, require_at_least
+from bridgelib.core.runtime import Runtime
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.class_names import readable_names
 from bridgelib.inference.bundle import ADAPTER_FILE, ANCHORS_FILE, CLASSIFIER, MANIFEST, read_manifest
 from bridgelib.inference.inputs import Images, each_image
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from bridgelib.images import ImageSource, images_under
+from bridgelib.core.images import ImageSource, images_under
 
 Images = ImageSource | Iterable[ImageSource]
 

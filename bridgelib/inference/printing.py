@@ -8,11 +8,11 @@ from itertools import tee
 from pathlib import Path
 from typing import Any
 
-from bridgelib.basics.errors import BridgeError
-from bridgelib.basics.progress import progress
-from bridgelib.compute.runtime import take_over_process
-from bridgelib.compute.settings import RuntimeSettings
-from bridgelib.images import UnreadableImage, load_image
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.images import UnreadableImage, load_image
+from bridgelib.core.progress import progress
+from bridgelib.core.runtime import take_over_process
+from bridgelib.core.settings import RuntimeSettings
 from bridgelib.inference.captioner import Captioner
 from bridgelib.inference.classifier import Classifier
 from bridgelib.inference.inputs import each_image

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bridgelib.images import load_image
-from bridgelib.statistics.spectrum import Spectrum
+from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.core.images import load_image
 
 _MOST_POINTS = 200
 

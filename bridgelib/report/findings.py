@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bridgelib.backbone import Backbone
-from bridgelib.corpus.table import Corpus
-from bridgelib.statistics.spectrum import Spectrum
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.data.corpus import Corpus
 
 _DECIMALS = 4
 

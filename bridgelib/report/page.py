@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from bridgelib.basics.formats import write_bytes
+from bridgelib.core.formats import write_bytes
 from bridgelib.report import figures
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.verdict import caption_verdict, class_verdict

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.nn import functional
 
+from bridgelib.backbones.language import lora
+from bridgelib.backbones.language.llama import LlamaRunner
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.loss import token_losses
-from bridgelib.language import lora
-from bridgelib.language.llama import LlamaRunner
 from tests.tiny import BF16, LANGUAGE_MODELS
 
 TEXTS = [("", "a red picture"), ("", "a red picture it is"), ("", "a"), ("Which colour?", "red"), ("", "قطة")]

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from bridgelib.basics.errors import BridgeError
 from bridgelib.captioning.preflight import require_texts_fit
+from bridgelib.core.errors import BridgeError
 
 
 def test_a_text_is_refused_by_its_image_exactly_when_it_is_past_the_context(world):

@@ -3,9 +3,9 @@ from statistics import mode
 import pytest
 import torch
 
+from bridgelib.backbones.language.probe import fastest_runner
+from bridgelib.backbones.language.stock import StockRunner
 from bridgelib.captioning.search import DecodeSettings, beam_search, curb_repetition
-from bridgelib.language.probe import fastest_runner
-from bridgelib.language.stock import StockRunner
 
 
 class Chain:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bridgelib import Captioner, Classifier
-from bridgelib.features.store import FeatureStore
+from bridgelib.data.features.store import FeatureStore
 
 each_version = pytest.mark.parametrize(
     "folder", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from stages.harness import paths
-from stages.harness.declaration import declarations, read_params
-from stages.harness.presets import Preset
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.declaration import declarations, read_params
+from bridgelib.pipeline.presets import Preset
 from tests.pipeline.imports import ROOT, closure, imported_by
 
 STAGES = declarations()

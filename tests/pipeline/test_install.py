@@ -9,8 +9,8 @@ from unittest.mock import ANY
 
 import pytest
 
-from bridgelib.basics.errors import BridgeError
-from bridgelib.project.scaffold import create_project
+from bridgelib.core.errors import BridgeError
+from bridgelib.pipeline.scaffold import create_project
 from tests.faults import contents
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project

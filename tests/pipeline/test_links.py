@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from scmrepo.git import Git
 
-from bridgelib.basics.errors import BridgeError
-from stages.harness import links
+from bridgelib.core.errors import BridgeError
+from bridgelib.pipeline import links
 from tests.faults import contents
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from bridgelib import Captioner, Classifier
-from bridgelib.corpus.table import Corpus
-from stages.harness.declaration import declarations
+from bridgelib.data.corpus import Corpus
+from bridgelib.pipeline.declaration import declarations
 from tests.faults import contents
 from tests.tiny import picture
 

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from bridgelib.basics.nested import flattened
+from bridgelib.core.nested import flattened
 from tests.pipeline.project import free_port
 
 PARALLEL = ["extract_captions", "vision_statistics", "align", "train", "evaluate_captions"]

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from bridgelib.basics.nested import flattened
-from bridgelib.project.record import Tolerance
-from stages.harness.declaration import declarations
+from bridgelib.core.nested import flattened
+from bridgelib.pipeline.declaration import declarations
+from bridgelib.pipeline.record import Tolerance
 from tests.pipeline.imports import ROOT
 from tests.pipeline.project import Project
 

@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bridgelib.adapter.anchors import Anchors
+from bridgelib.adapter.comparison import ComparisonSettings
+from bridgelib.adapter.evaluation import evaluate_adapter
 from bridgelib.adapter.fewshot import AdapterSettings, Labelled, fit_adapter
+from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.search import DecodeSettings
-from bridgelib.encoder.anchors import Anchors
-from bridgelib.evaluation.captions import evaluate_captioner
-from bridgelib.evaluation.classes import evaluate_adapter
-from bridgelib.evaluation.comparison import ComparisonSettings
+from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
 from bridgelib.report.verdict import caption_verdict, class_verdict
-from bridgelib.statistics.spectrum import Moments, Spectrum
 from tests.tiny import COLOURS
 
 HOSTILE, ARABIC = "<script>document.title='run'</script> & {{ 1 }}", "طفلة صغيرة تتسلق."

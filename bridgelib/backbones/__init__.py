@@ -1,0 +1,1 @@
+"""The frozen models: naming them exactly, and running them."""

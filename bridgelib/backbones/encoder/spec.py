@@ -1,0 +1,92 @@
+"""What decides an image's features, and what an image's features are."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.errors import BridgeError, require_at_least
+
+
+@dataclass
+class FeatureSettings:
+    layer: int | None = None
+    max_patches: int = 576
+    square: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least("features.max_patches", self.max_patches, 4)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    patches: np.ndarray  # [rows, columns, width], float16
+    pooled: np.ndarray  # [width], float32
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """A checkpoint with its preprocessing. Features of equal specs can stand in for each other."""
+
+    backbone: Backbone
+    layer: int | None  # an index into transformers' hidden_states; None is after the final LayerNorm
+    patch_size: int
+    image_size: int | None  # None keeps each image's aspect ratio, within max_patches
+    max_patches: int
+    resample: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def of(cls, backbone: Backbone, settings: FeatureSettings) -> "EncoderSpec":
+        naflex = is_naflex(backbone)
+        vision = backbone.json_file("config.json").get("vision_config", {})
+        processor = image_processor_config(backbone)
+        # A config file leaves out the values that are transformers' defaults.
+        patch, layers = vision.get("patch_size", 16), vision.get("num_hidden_layers", 12)
+        if settings.layer is not None and not -layers - 1 <= settings.layer <= layers:
+            raise BridgeError(f"features.layer is {settings.layer}, but {backbone.id} has {layers} layers.")
+        if not naflex:
+            size = vision.get("image_size", 224)
+        else:
+            size = int(settings.max_patches**0.5) // 2 * 2 * patch if settings.square else None
+        return cls(
+            backbone,
+            layer=None if settings.layer is None else settings.layer % (layers + 1),
+            patch_size=patch,
+            image_size=size,
+            max_patches=(size // patch) ** 2 if size else settings.max_patches,
+            resample=processor.get("resample", 2 if naflex else 3),
+            mean=tuple(processor.get("image_mean", [0.5] * 3)),
+            std=tuple(processor.get("image_std", [0.5] * 3)),
+        )
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "EncoderSpec":
+        spec = cls(**fields)
+        return replace(spec, backbone=Backbone(**fields["backbone"]), mean=tuple(spec.mean), std=tuple(spec.std))
+
+    def require_same(self, other: "EncoderSpec", what: str) -> None:
+        """Refuse features from `other` where `what` was made for these."""
+        if self.backbone.revision != other.backbone.revision:
+            raise BridgeError(f"{what} is for features from {self.backbone}, but these come from {other.backbone}.")
+        ours, theirs = asdict(self), asdict(other)
+        for name in sorted(ours.keys() - {"backbone"}):
+            if ours[name] != theirs[name]:
+                raise BridgeError(f"{what} is for features with {name}={ours[name]}, but these have {theirs[name]}.")
+
+
+def is_naflex(backbone: Backbone) -> bool:
+    """Fixed-resolution SigLIP2 checkpoints have the first SigLIP's model type."""
+    kind = backbone.json_file("config.json").get("model_type")
+    if kind not in ("siglip", "siglip2"):
+        raise BridgeError(f"The encoder {backbone.id} is a {kind} model; expected SigLIP or SigLIP2.")
+    return bool(kind == "siglip2")
+
+
+def image_processor_config(backbone: Backbone) -> dict[str, Any]:
+    # A processor saved by transformers 5 holds its image processor's settings inside its own file.
+    if not (backbone.folder / "preprocessor_config.json").exists():
+        return dict(backbone.json_file("processor_config.json")["image_processor"])
+    return backbone.json_file("preprocessor_config.json")

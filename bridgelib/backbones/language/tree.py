@@ -1,0 +1,57 @@
+"""Several sequences in one row: what they have in common at the start is computed once."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Token = TypeVar("Token", bound=Hashable)
+
+
+class TokenTree(Generic[Token]):
+    """`prefix` places that every sequence follows, then a trie of the sequences' tokens."""
+
+    def __init__(self, prefix: int) -> None:
+        self.prefix = prefix
+        self.nodes: dict[tuple[int, Token], int] = {}  # (parent's place, token) -> place, in the order of places
+
+    def __len__(self) -> int:
+        return self.prefix + len(self.nodes)
+
+    @property
+    def tokens(self) -> list[Token]:
+        return [token for _, token in self.nodes]
+
+    def add(self, tokens: Iterable[Token]) -> list[int]:
+        """The place of each token in the row."""
+        places = [self.prefix - 1]
+        for token in tokens:
+            places.append(self.nodes.setdefault((places[-1], token), len(self)))
+        return places[1:]
+
+
+def visibility(trees: Sequence[TokenTree[Token]]) -> Tensor:
+    """[rows, length, length]: a place sees itself and its ancestors. Padding sees itself alone."""
+    length = max(map(len, trees))
+    visible = np.tile(np.eye(length, dtype=bool), (len(trees), 1, 1))
+    for row, tree in zip(visible, trees, strict=True):
+        row[: tree.prefix, : tree.prefix] = np.tri(tree.prefix, dtype=bool)
+        for (parent, _), place in tree.nodes.items():
+            row[place] |= row[parent]
+    return torch.from_numpy(visible)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One forward pass's input, padded on the right."""
+
+    embeds: Tensor  # [rows, length, width]
+    visible: Tensor  # [rows, length, length], or more columns where earlier places are cached
+    wanted: Tensor  # the places that need logits, counted through all rows
+
+    @property
+    def positions(self) -> Tensor:
+        return self.visible.sum(-1) - 1

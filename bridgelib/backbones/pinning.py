@@ -1,0 +1,113 @@
+"""A pretrained model, named exactly: a hub id with its commit, or a folder with a digest of its files."""
+
+import json
+import os
+import re
+import threading
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.core.formats import Format, digest, file_digest
+
+FORMAT = Format("backbone", 1)
+_FOLDER_REVISION = "sha256:"
+_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+# transformers patches its own classes while it loads. Two threads at once can leave them patched for good.
+_LOADING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Backbone:
+    id: str
+    revision: str
+
+    @classmethod
+    def pin(cls, name: str, revision: str | None = None) -> "Backbone":
+        """Fix a folder, or a hub id at `revision` (by default its newest), downloading it if need be."""
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            return cls(name, _folder_revision(folder))
+        return cls(name, _download(name, revision).name)
+
+    @classmethod
+    def load(cls, path: Path) -> "Backbone":
+        return cls(**FORMAT.load_json(path))
+
+    def save(self, path: Path) -> None:
+        FORMAT.save_json(path, asdict(self))
+
+    def __str__(self) -> str:
+        return f"{self.id}@{self.revision.removeprefix(_FOLDER_REVISION)[:10]}"
+
+    @property
+    def is_folder(self) -> bool:
+        return self.revision.startswith(_FOLDER_REVISION)
+
+    @cached_property
+    def folder(self) -> Path:
+        """The model's files on this machine."""
+        if not self.is_folder:
+            return _download(self.id, self.revision)
+        folder = Path(self.id).expanduser()
+        if _folder_revision(folder) != self.revision:
+            raise BridgeError(f"The folder {self.id} does not hold the files of {self}. Put them back, or train again.")
+        return folder
+
+    def json_file(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / name).read_bytes()))
+        except (OSError, ValueError) as error:
+            raise BridgeError(f"Cannot read {name} of {self.id}: {first_line(error)}") from error
+
+    def pretrained(self, kind: Any, **options: Any) -> Any:
+        """`kind.from_pretrained`, without its chatter."""
+        from transformers.utils import logging
+
+        with _LOADING:
+            verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+            logging.set_verbosity_error()
+            logging.disable_progress_bar()
+            try:
+                return kind.from_pretrained(self.folder, **options)
+            except (OSError, ValueError) as error:
+                raise BridgeError(f"Cannot load {self.id}: {first_line(error)}") from error
+            finally:
+                logging.set_verbosity(verbosity)
+                if bars:
+                    logging.enable_progress_bar()
+
+    def frozen(self, kind: Any, **options: Any) -> Any:
+        """The model of class `kind`, from safetensors alone, with no weight left random."""
+        model, loading = self.pretrained(kind, use_safetensors=True, output_loading_info=True, **options)
+        if missing := sorted(loading["missing_keys"]):
+            raise BridgeError(
+                f"{self.id} lacks {len(missing)} weights of {type(model).__name__}, such as {missing[0]}."
+            )
+        return model.eval().requires_grad_(False)
+
+
+def _folder_revision(folder: Path) -> str:
+    files = {path.name: file_digest(path) for pattern in _MODEL_FILES for path in folder.glob(pattern)}
+    if "config.json" not in files:
+        raise BridgeError(f"{folder} is not a model folder: it has no config.json.")
+    return _FOLDER_REVISION + digest(files)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import snapshot_download
+
+    fetch = partial(snapshot_download, name, revision=revision, allow_patterns=_MODEL_FILES, ignore_patterns="*/*")
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        with suppress(OSError):  # A commit's files never change, so a whole cached copy needs no network.
+            return Path(fetch(local_files_only=True))
+    try:
+        return Path(fetch())
+    except (OSError, ValueError) as error:
+        raise BridgeError(
+            f"{name} is not a preset or a folder, and cannot be downloaded from the model hub: {first_line(error)}"
+        ) from error

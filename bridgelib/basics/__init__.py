@@ -1,1 +1,0 @@
-"""What every stage needs: errors, stored formats, progress, ranks. An edit here runs the whole pipeline again."""

@@ -1,0 +1,78 @@
+"""Teach the connector what its tokens mean, without running the language model."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.language.vocabulary import Vocabulary
+from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.training.batches import plan_batches
+from bridgelib.captioning.training.lexical import Lexicon
+from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.core.errors import require_at_least
+from bridgelib.data.features.store import FeatureStore
+
+logger = logging.getLogger(__name__)
+_BATCH_SIZE, _WEIGHT_DECAY, _DROPOUT = 32, 0.05, 0.2
+
+
+@dataclass
+class AlignSettings:
+    epochs: int = 6
+    lr: float = 1e-3
+
+    def __post_init__(self) -> None:
+        require_at_least("align.epochs", self.epochs, 0)
+        require_at_least("align.lr", self.lr, 0)
+
+
+def align(
+    connector: PairedConnector,
+    lm: LanguageModel,
+    store: FeatureStore,
+    texts: Iterable[tuple[str, str, str]],
+    settings: AlignSettings,
+    *,
+    low: bool = False,
+    seed: int = 0,
+    callbacks: Callbacks = Callbacks(),
+) -> list[float]:
+    """Train `connector` in place on rows of image, question and answer. Returns each step's loss."""
+    connector.require_lm(lm.backbone)
+    connector.require_encoder(store.spec)
+    vocabulary, ranks = Vocabulary(lm), lm.runtime.ranks
+    words: dict[str, list[int]] = defaultdict(list)
+    for image, _, answer in texts:
+        words[image] += vocabulary.pieces(answer)
+    images, lexicon = list(words), Lexicon(list(words.values()), vocabulary.embed)
+    if len(lexicon.words) < 2:
+        logger.info("Too few words recur in the captions to align the connector, so it stays as it is.")
+        return []
+    module, described = connector.module.to(lm.runtime.device), np.array(lexicon.described)
+    plan = plan_batches(np.zeros(len(described)), _BATCH_SIZE, settings.epochs, seed)
+
+    def backward(step: int) -> float:
+        batch = described[plan[step]].tolist()
+        if not (members := ranks.share(batch)):
+            return 0.0
+        patches = [_thinned(store[images[one]].patches, [seed, step, one]).to(lm.runtime.device) for one in members]
+        with lm.runtime.autocast():
+            loss = lexicon.loss(module.each(patches, low=low), members) * len(members) / len(batch)
+        loss.backward()
+        return loss.item()
+
+    weights = [weight for weight in module.parameters() if weight is not module.scale]
+    groups = [{"params": weights, "lr": settings.lr, "weight_decay": _WEIGHT_DECAY}]
+    return optimise("align", module, groups, len(plan), backward, callbacks, ranks).losses
+
+
+def _thinned(patches: np.ndarray, seed: list[int]) -> torch.Tensor:
+    """Dropout, from a generator of its own: the same on any rank, and after a resume."""
+    draws = np.random.default_rng(seed).bytes(patches.size)
+    kept = np.frombuffer(draws, np.uint8).reshape(patches.shape) >= 256 * _DROPOUT
+    return torch.tensor(patches).float().mul_(torch.from_numpy(kept)).div_(1 - _DROPOUT)

@@ -1,0 +1,84 @@
+"""Train the connector and the prompt through the frozen language model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.captioning.training.batches import plan_batches
+from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.captioning.training.state import TrainingState
+from bridgelib.core.errors import BridgeError, require_at_least
+from bridgelib.core.memory import if_out_of_memory
+
+
+@dataclass
+class TrainSettings:
+    epochs: int = 3
+    lr: float = 1e-3
+    prompt_lr: float = 1e-2
+    weight_decay: float = 0.05
+    batch_size: int = 8
+    max_tokens: int = 2048
+    activation_checkpointing: bool = False
+    mixed_modes: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "max_tokens"):
+            require_at_least(f"train.{name}", getattr(self, name), 1)
+        for name in ("lr", "prompt_lr", "weight_decay"):
+            require_at_least(f"train.{name}", getattr(self, name), 0)
+        if not 0 <= self.mixed_modes <= 1:
+            raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
+
+
+def train_captioner(
+    train: CaptionSet,
+    val: CaptionSet | None,
+    settings: TrainSettings,
+    *,
+    low: bool = False,
+    seed: int = 0,
+    callbacks: Callbacks = Callbacks(),
+    name: str = "train",
+    lm_weights: Sequence[nn.Parameter] = (),
+) -> TrainingState:
+    """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other.
+
+    With `lm_weights` the model is already trained, so its start competes with the epochs for the best val loss.
+    """
+    model, ranks = train.model, train.model.lm.runtime.ranks
+    model.lm.recomputes = settings.activation_checkpointing
+    model.longest_answer = max(len(turn.answer) for example in train.examples for turn in example.turns)
+    plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
+    switched = np.random.default_rng([seed, 1]).permutation(len(plan)) < settings.mixed_modes * len(plan)
+
+    def backward(step: int) -> float:
+        members = plan[step].tolist()
+        tokens, total = train.answer_tokens(members), 0.0
+        for part in train.passes(ranks.share(train.longest_first(members))):
+            loss = train.losses(part, low=low != bool(switched[step])).sum() / tokens
+            loss.backward()
+            total += loss.item()
+        return total
+
+    weights = list(model.connector.parameters())
+    groups = [
+        {"params": [w for w in weights if w.ndim > 1], "lr": settings.lr, "weight_decay": settings.weight_decay},
+        {"params": [w for w in weights if w.ndim <= 1] + list(lm_weights), "lr": settings.lr, "weight_decay": 0.0},
+        {"params": [model.offsets], "lr": settings.prompt_lr, "weight_decay": 0.0},
+    ]
+    epoch = len(plan) // settings.epochs
+    validate = (lambda: val.mean_loss(low=low)) if val else None
+    module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
+    with if_out_of_memory(_memory_advice(settings)):
+        return optimise(
+            name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if lm_weights else 1 :]
+        )
+
+
+def _memory_advice(settings: TrainSettings) -> str:
+    other = "connector.tokens=low" if settings.activation_checkpointing else "train.activation_checkpointing=true"
+    return f"Lower train.max_tokens, which is {settings.max_tokens}, or set {other}."

@@ -1,1 +1,0 @@
-"""Devices, precisions, memory, and the fastest matrix product on each."""

@@ -1,0 +1,1 @@
+"""Errors, stored formats, progress, devices, processes and the image loader."""

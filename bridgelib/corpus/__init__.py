@@ -1,1 +1,0 @@
-"""Users' files become one table of images and one of texts."""

@@ -1,1 +1,0 @@
-"""Caption and classification scores."""

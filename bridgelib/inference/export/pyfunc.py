@@ -1,0 +1,64 @@
+"""Bundles as MLflow models."""
+
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.inference.bundle import CAPTIONER, kind_of
+from bridgelib.inference.captioner import Captioner
+from bridgelib.inference.classifier import Classifier
+
+_NEEDS = ("huggingface-hub", "numpy", "pandas", "pillow", "pyarrow", "safetensors", "torch", "tqdm", "transformers")
+
+
+def log_bundle(folder: Path, name: str | None = None) -> str:
+    """Log a bundle to MLflow's current store, and register it if it is given a name. Returns the model's URI."""
+    kind = kind_of(folder)
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    try:
+        import mlflow
+    except ImportError as error:
+        raise BridgeError("This needs MLflow, which bridgelib's extra `pipeline` brings.") from error
+
+    try:
+        mlflow.set_experiment("bridgelib-models")
+        with mlflow.start_run(run_name=name or kind.name, nested=True):
+            # A loader module and the library's own code: no pickle, and nothing to find on a package index.
+            logged = mlflow.pyfunc.log_model(
+                name=kind.name,
+                loader_module=__name__,
+                data_path=str(folder),
+                code_paths=[str(Path(__file__).parents[2])],
+                pip_requirements=[f"{need}=={metadata.version(need).partition('+')[0]}" for need in _NEEDS],
+                registered_model_name=name,
+            )
+    except mlflow.MlflowException as error:
+        raise BridgeError(f"MLflow did not take the model: {first_line(error)}") from error
+    return f"models:/{name}/{logged.registered_model_version}" if name else str(logged.model_uri)
+
+
+class _Model:
+    def __init__(self, folder: Path) -> None:
+        self._model = Captioner.load(folder) if kind_of(folder) == CAPTIONER else Classifier.load(folder)
+
+    def predict(self, model_input: Any) -> Any:
+        """A table's column `image`, or a list, of paths or files' bytes. Gives `caption`, or `label` and `score`."""
+        import pandas as pd
+
+        if isinstance(model_input, pd.DataFrame | dict):
+            model_input = model_input["image" if "image" in model_input else next(iter(model_input))]
+        images = model_input.ravel().tolist() if isinstance(model_input, np.ndarray) else model_input
+        if isinstance(self._model, Captioner):
+            return pd.DataFrame({"caption": self._model.caption(images)})
+        return pd.DataFrame(
+            [(found.label, found.score) for found in self._model.classify(images)], columns=["label", "score"]
+        )
+
+
+def _load_pyfunc(path: str) -> _Model:
+    """MLflow calls this."""
+    return _Model(Path(path))

@@ -1,0 +1,1 @@
+"""All that knows of DVC, Hydra, launching processes or MLflow's tracking."""

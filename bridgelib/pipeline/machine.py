@@ -1,0 +1,52 @@
+"""What, beside its inputs, can change the last bits of a stage's result."""
+
+import os
+import platform
+import re
+import sys
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bridgelib.core.formats import Format, digest
+
+FORMAT = Format("machine", 1)
+_COMPUTING = (
+    "jinja2", "matplotlib", "numpy", "peft", "pillow", "pyarrow", "regex", "safetensors", "scikit-learn", "scipy",
+    "tokenizers", "torch", "transformers",
+)  # fmt: skip
+_KERNEL_SETTINGS = ("OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_CPU_")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def hardware() -> str:
+    """A GPU is named only once this process has used it."""
+    torch = sys.modules.get("torch")
+    gpu = f", {torch.cuda.get_device_name()}" if torch and torch.cuda.is_initialized() else ""
+    return f"{platform.system()} {platform.machine()}, {_processor('model name') or 'CPU'}, {cores()} cores{gpu}"
+
+
+def versions(*others: str) -> dict[str, str]:
+    installed = {name: found.version for name in _COMPUTING + others for found in metadata.distributions(name=name)}
+    return {"python": platform.python_version()} | installed
+
+
+def description(processes: int) -> dict[str, Any]:
+    return {
+        "hardware": hardware(),
+        # Clouds give processors of several generations one name.
+        "instructions": digest([_processor(field) for field in ("flags", "Features", "cache size")])[:16],
+        "processes": processes,
+        "settings": {key: os.environ[key] for key in sorted(os.environ) if key.startswith(_KERNEL_SETTINGS)},
+        "versions": versions() | {"libc": platform.libc_ver()[1]},
+    }
+
+
+@cache
+def _processor(field: str) -> str:
+    text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    return next(iter(re.findall(rf"^{field}\s*: (.*)", text, re.MULTILINE)), "")

@@ -1,1 +1,0 @@
-"""What connects a stage to Hydra, DVC and MLflow."""
