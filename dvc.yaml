@@ -1,227 +1,145 @@
-# Each stage lists the code that it imports, the params that it is handed, and its files. Tests check all three.
+# `bridgelib upgrade` keeps the stages that you add here. docs/extending.md shows one.
 stages:
+  watch:
+    desc: Checks the settings, and writes digests of your data, your models and each stage's code.
+    cmd: python -m bridgelib stage watch
+    always_changed: true
+    outs: [data/watched]
+
   prepare_captions:
-    cmd: python -m stages.prepare_captions
-    params: [data]
-    deps: [
-      stages/prepare_captions.py, stages/__init__.py, bridgelib, stages/preparation.py,
-    ]
-    outs:
-      - data/corpus/captions
-      - data/demo/scenes
-      - data/unpacked/captions
-      - data/machines/prepare_captions.json
-      - .links/caption-source: &link {cache: false, persist: true} # see stages/harness/links.py
-      - .links/caption-images: *link
+    cmd: python -m bridgelib stage prepare_captions
+    params: [data.captions, data.limit, data.on_error, data.seed, data.group_copies]
+    deps: [data/watched/code/prepare_captions.json, data/watched/captions.json]
+    outs: [data/corpus/captions, data/demo/scenes, data/unpacked/captions, data/machines/prepare_captions.json]
 
   prepare_classes:
-    cmd: python -m stages.prepare_classes
-    params: [data]
-    deps: [
-      stages/prepare_classes.py, stages/__init__.py, bridgelib, stages/preparation.py,
-    ]
-    outs:
-      - data/corpus/classes
-      - data/demo/digits
-      - data/unpacked/classes
-      - data/machines/prepare_classes.json
-      - .links/class-source: *link
-      - .links/class-images: *link
-      - .links/class-names: *link
+    cmd: python -m bridgelib stage prepare_classes
+    params: [data.classes, data.limit, data.on_error, data.seed, data.group_copies]
+    deps: [data/watched/code/prepare_classes.json, data/watched/classes.json]
+    outs: [data/corpus/classes, data/demo/digits, data/unpacked/classes, data/machines/prepare_classes.json]
 
   pin_encoder:
-    cmd: python -m stages.pin_encoder
-    params: [encoder]
-    deps: [
-      conf/encoder,
-      stages/pin_encoder.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/backbones/encoder.json
-      - data/machines/pin_encoder.json
-      - .links/encoder: *link
+    cmd: python -m bridgelib stage pin_encoder
+    params: [encoder, features]
+    deps: [data/watched/code/pin_encoder.json, data/watched/encoder.json]
+    outs: [data/backbones/encoder.json, data/machines/pin_encoder.json]
 
   pin_lm:
-    cmd: python -m stages.pin_lm
-    params: [lm, trust_remote_code, features, connector, prompt]
-    deps: [
-      conf/lm, data/corpus/captions, data/backbones/encoder.json,
-      stages/pin_lm.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/backbones/lm.json
-      - data/machines/pin_lm.json
-      - .links/lm: *link
+    cmd: python -m bridgelib stage pin_lm
+    params: [lm, trust_remote_code, init, features, connector, prompt, decode.max_tokens]
+    deps: [data/watched/code/pin_lm.json, data/watched/lm.json, data/corpus/captions, data/backbones/encoder.json]
+    outs: [data/backbones/lm.json, data/machines/pin_lm.json]
 
   language_statistics:
-    cmd: python -m stages.language_statistics
-    params: [lm, trust_remote_code, statistics, runtime.device, runtime.precision]
-    deps: [
-      conf/lm, data/backbones/lm.json,
-      stages/language_statistics.py, stages/__init__.py, bridgelib, stages/language.py,
-    ]
-    outs:
-      - data/statistics/language.safetensors
-      - data/machines/language_statistics.json
+    cmd: python -m bridgelib stage language_statistics
+    params: [lm, trust_remote_code, statistics.rank, runtime.device, runtime.precision]
+    deps: [data/watched/code/language_statistics.json, data/watched/lm.json, data/backbones/lm.json]
+    outs: [data/statistics/language.safetensors, data/machines/language_statistics.json]
 
   extract_captions:
-    cmd: python -m stages.extract_captions
+    cmd: python -m bridgelib stage extract_captions
     params: [features, runtime.device, runtime.precision]
-    deps: [
-      data/corpus/captions/images.parquet, data/backbones/encoder.json,
-      stages/extract_captions.py, stages/__init__.py, bridgelib, stages/extraction.py,
-    ]
-    outs:
-      - data/features/captions
-      - data/machines/extract_captions.json
+    deps: [data/watched/code/extract_captions.json, data/corpus/captions/images.parquet, data/backbones/encoder.json]
+    outs: [data/features/captions, data/features/captions.json, data/machines/extract_captions.json]
 
   vision_statistics:
-    cmd: python -m stages.vision_statistics
-    params: [statistics, connector, runtime.device, runtime.precision]
-    deps: [
-      data/corpus/captions/images.parquet, data/features/captions,
-      stages/vision_statistics.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/statistics/vision.safetensors
-      - data/machines/vision_statistics.json
+    cmd: python -m bridgelib stage vision_statistics
+    params: [statistics, connector.shuffle, runtime.device, runtime.precision]
+    deps: [data/watched/code/vision_statistics.json, data/corpus/captions/images.parquet, data/features/captions]
+    outs: [data/statistics/vision.safetensors, data/machines/vision_statistics.json]
 
   init:
-    cmd: python -m stages.init
+    cmd: python -m bridgelib stage init
     params: [init, connector, seed]
-    deps: [
-      data/statistics/language.safetensors, data/statistics/vision.safetensors,
-      stages/init.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/models/initial.safetensors
-      - data/machines/init.json
+    deps: [data/watched/code/init.json, data/statistics/language.safetensors, data/statistics/vision.safetensors]
+    outs: [data/models/initial.safetensors, data/machines/init.json]
 
   align:
-    cmd: python -m stages.align
+    cmd: python -m bridgelib stage align
     params: [align, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [
-      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/initial.safetensors,
-      stages/align.py, stages/__init__.py, bridgelib, stages/language.py,
-    ]
-    outs:
-      - data/models/aligned.safetensors
-      - data/results/align-curve.json
-      - data/machines/align.json
+    deps: [data/watched/code/align.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
+           data/models/initial.safetensors]
+    outs: [data/models/aligned.safetensors, data/results/align-curve.json, data/machines/align.json]
 
   train:
-    cmd: python -m stages.train
+    cmd: python -m bridgelib stage train
     params: [train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [
-      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/aligned.safetensors,
-      stages/train.py, stages/__init__.py, bridgelib, stages/language.py,
-    ]
-    outs:
-      - data/models/trained
-      - data/results/train-curve.json
-      - data/machines/train.json
+    deps: [data/watched/code/train.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
+           data/models/aligned.safetensors]
+    outs: [data/models/trained, data/results/train-curve.json, data/machines/train.json]
 
   lora:
-    cmd: python -m stages.lora
+    cmd: python -m bridgelib stage lora
     params: [lora, train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [
-      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/trained,
-      stages/lora.py, stages/__init__.py, bridgelib, stages/language.py,
-    ]
-    outs:
-      - data/models/tuned
-      - data/results/lora-curve.json
-      - data/machines/lora.json
+    deps: [data/watched/code/lora.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
+           data/models/trained]
+    outs: [data/models/tuned, data/results/lora-curve.json, data/machines/lora.json]
+
+  bundle_captioner:
+    cmd: python -m bridgelib stage bundle_captioner
+    params: [decode, connector, init, align, train, lora]
+    deps: [data/watched/code/bundle_captioner.json, data/backbones/encoder.json, data/backbones/lm.json,
+           data/corpus/captions, data/models/tuned, data/results/train-curve.json, data/results/lora-curve.json]
+    outs: [data/models/captioner, data/machines/bundle_captioner.json]
 
   evaluate_captions:
-    cmd: python -m stages.evaluate_captions
-    params: [decode, connector, trust_remote_code, runtime.device, runtime.precision, init, align, train, lora]
-    deps: [
-      data/backbones/lm.json, data/corpus/captions, data/features/captions, data/models/tuned,
-      stages/evaluate_captions.py, stages/__init__.py, bridgelib, stages/language.py,
-    ]
-    outs:
-      - data/models/captioner
-      - data/results/captions.json
-      - data/machines/evaluate_captions.json
+    cmd: python -m bridgelib stage evaluate_captions
+    params: [decode, connector, train.max_tokens, trust_remote_code, runtime.device, runtime.precision]
+    deps: [data/watched/code/evaluate_captions.json, data/backbones/lm.json, data/corpus/captions,
+           data/features/captions, data/models/captioner]
+    outs: [data/results/captions.json, data/machines/evaluate_captions.json]
 
   extract_classes:
-    cmd: python -m stages.extract_classes
+    cmd: python -m bridgelib stage extract_classes
     params: [features, runtime.device, runtime.precision]
-    deps: [
-      data/corpus/classes/images.parquet, data/backbones/encoder.json,
-      stages/extract_classes.py, stages/__init__.py, bridgelib, stages/extraction.py,
-    ]
-    outs:
-      - data/features/classes
-      - data/machines/extract_classes.json
+    deps: [data/watched/code/extract_classes.json, data/corpus/classes/images.parquet, data/backbones/encoder.json]
+    outs: [data/features/classes, data/features/classes.json, data/machines/extract_classes.json]
 
   anchors:
-    cmd: python -m stages.anchors
+    cmd: python -m bridgelib stage anchors
     params: [anchors, runtime.device, runtime.precision]
-    deps: [
-      data/corpus/classes, data/backbones/encoder.json,
-      stages/anchors.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/features/anchors.safetensors
-      - data/machines/anchors.json
+    deps: [data/watched/code/anchors.json, data/corpus/classes, data/backbones/encoder.json]
+    outs: [data/features/anchors.safetensors, data/machines/anchors.json]
 
   fit_adapter:
-    cmd: python -m stages.fit_adapter
+    cmd: python -m bridgelib stage fit_adapter
     params: [adapter, seed]
-    deps: [
-      data/corpus/classes, data/features/classes, data/features/anchors.safetensors,
-      stages/fit_adapter.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/models/adapter.safetensors
-      - data/machines/fit_adapter.json
+    deps: [data/watched/code/fit_adapter.json, data/corpus/classes, data/features/classes,
+           data/features/anchors.safetensors]
+    outs: [data/models/classifier, data/machines/fit_adapter.json]
 
   evaluate_adapter:
-    cmd: python -m stages.evaluate_adapter
+    cmd: python -m bridgelib stage evaluate_adapter
     params: [adapter, comparison, seed]
-    deps: [
-      data/corpus/classes, data/features/classes, data/features/anchors.safetensors, data/models/adapter.safetensors,
-      stages/evaluate_adapter.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/models/classifier
-      - data/results/classes.json
-      - data/machines/evaluate_adapter.json
+    deps: [data/watched/code/evaluate_adapter.json, data/corpus/classes, data/features/classes, data/models/classifier]
+    outs: [data/results/classes.json, data/machines/evaluate_adapter.json]
 
   report:
-    cmd: python -m stages.report
-    params: &all_params [
-      data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt, align, train, lora,
-      decode, anchors, adapter, comparison, runtime,
-    ]
-    deps: [
-      data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
-      data/statistics/language.safetensors, data/statistics/vision.safetensors, data/results/align-curve.json,
-      data/results/train-curve.json, data/results/lora-curve.json, data/results/captions.json,
-      data/results/classes.json,
-      stages/report.py, stages/__init__.py, bridgelib,
-    ]
-    outs:
-      - data/reports/report.html
-      - data/reports/plots
-      - data/machines/report.json
+    cmd: python -m bridgelib stage report
+    params: &all_params [data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt,
+                         align, train, lora, decode, anchors, adapter, comparison, runtime]
+    deps: [data/watched/code/report.json, data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions,
+           data/corpus/classes, data/statistics/language.safetensors, data/statistics/vision.safetensors,
+           data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
+           data/results/captions.json, data/results/classes.json]
+    outs: [data/reports/report.html, data/reports/plots, data/machines/report.json]
     metrics:
       - data/reports/metrics.json: {cache: false}
 
   track:
-    cmd: python -m stages.track
+    cmd: python -m bridgelib stage track
     params: *all_params
-    deps: [
-      data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions, data/corpus/classes,
-      data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
-      data/reports/metrics.json, data/reports/report.html, params.yaml,
-      stages/track.py, stages/__init__.py, bridgelib,
-    ]
+    deps: [data/watched/code/track.json, data/watched/own-stages.json, data/backbones/lm.json,
+           data/backbones/encoder.json, data/corpus/captions, data/corpus/classes, data/results/align-curve.json,
+           data/results/train-curve.json, data/results/lora-curve.json, data/reports/metrics.json,
+           data/reports/report.html]
     outs:
       # `persist` keeps this out of the run cache, so an experiment that DVC restores is logged too.
       - data/tracked.txt: {persist: true}
+
+artifacts:
+  captioner: {path: data/models/captioner, type: model}
+  classifier: {path: data/models/classifier, type: model}
 
 plots:
   - Loss:

@@ -1,12 +1,15 @@
 data:
-  captions: demo    # demo, null to skip this half, or a caption file or folder (docs/data.md)
-  images: null      # the images' folder, where it cannot be told from the table
-  classes: demo     # demo, null, a folder with one folder a class, or a table of image,label[,split]
-  class_names: null # a table of label,name, for labels that do not read well
-  limit: null       # at most this many images a split, a seeded sample; null for all
-  on_error: stop    # stop or skip, for missing or unreadable images and rows without text
-  seed: 0           # of the splits, the sample and the demo's scenes
-  columns:          # a table's column names, where they are not the usual ones
+  captions: demo     # demo, null to skip this task, or a caption file or folder (docs/data.md)
+  images: null       # the images' folder, where it cannot be told from the table
+  classes: demo      # demo, null, a folder with one folder a class, or a table of image,label[,split]
+  class_names: null  # a table of label,name, for labels that do not read well
+  limit: null        # at most this many images a split, a seeded sample; null for all
+  on_error: stop     # stop or skip, for missing or unreadable images and rows that cannot be used
+  seed: 0            # of the splits, the sample and the demo's scenes
+  layout: auto       # auto, or folders to take the folders as they are, and pass over any table among them
+  text_files: auto   # in an image's .txt file, lines makes each line a caption, and whole the file; or auto
+  group_copies: true # keep a photo and its copies in one split; false for a benchmark that shares images on purpose
+  columns:           # a table's column names, where they are not the usual ones
     image: null     # usually image, file_name or path
     caption: null   # usually caption, answer or text
     question: null  # usually question or prompt
@@ -29,6 +32,7 @@ statistics:
   rank: 512    # principal axes that it matches
 
 connector:
+  kind: mlp    # pixel shuffle, Linear, GELU, Linear; docs/extending.md shows how to add another
   tokens: full # full, or low for two thirds of each side
   shuffle: 2   # each block of this many patches a side becomes one token
   hidden: null # width of the hidden layer; null is 1536, or the language model's width if that is more

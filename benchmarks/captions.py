@@ -13,8 +13,8 @@ from bridgelib.backbones.language.lora import attach
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
-from bridgelib.captioning.training.lora import LoraSettings
+from bridgelib.captioning.settings import LoraSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.core.batches import in_batches
 from bridgelib.core.runtime import Runtime, take_over_process
 from bridgelib.data.features.extraction import extract

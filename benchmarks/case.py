@@ -7,7 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.data.corpus import Corpus, TextRow
 

@@ -37,8 +37,12 @@ def caption_command(bench: Bench, images: int) -> Work:
 
 
 def start_up_times() -> Iterator[str]:
-    """With nothing to do, `dvc repro --dry` makes the same checks as `dvc repro`, and it can never start a run."""
-    for program, *arguments in (("bridgelib", "--help"), ("dvc", "repro", "--dry")):
+    """`dvc repro` is timed only where it has nothing to do, so that it can never start a run."""
+    fresh = not subprocess.run(
+        [sys.executable, "-m", "bridgelib", "verify", "--no-rebuild"], capture_output=True
+    ).returncode
+    idle = [("dvc", "repro")] if fresh and Path("data/tracked.txt").exists() else []
+    for program, *arguments in (("bridgelib", "--help"), *idle):
         seconds = min(
             timeit.repeat(_timed(Path(sys.executable).with_name(program), *arguments).run, number=1, repeat=3)
         )

@@ -20,7 +20,7 @@ from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.captioning.connectors.grid import pixel_shuffle
 from bridgelib.captioning.connectors.start import portal_map
-from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.vision import vision_spectrum
 from bridgelib.core.batches import in_batches
 from bridgelib.core.runtime import take_over_process

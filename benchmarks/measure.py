@@ -14,7 +14,7 @@ from bridgelib.core.linear import FrozenLinear
 from bridgelib.core.runtime import take_over_process
 from bridgelib.data.demo.scenes import draw_scenes
 from bridgelib.data.features.extraction import extract
-from bridgelib.data.prepare import prepare_captions
+from bridgelib.data.prepare import prepare_path
 from bridgelib.data.settings import DataSettings
 
 
@@ -34,11 +34,14 @@ def measure(side: Callable[[Bench], Work], bench: Bench) -> Result:
 
 
 def prepare(bench: Bench, captions: Path | None) -> None:
-    prepared = prepare_captions(
-        captions or draw_scenes(bench.folder / "demo", 0), DataSettings(limit=512), bench.folder / "unpacked"
+    prepared = prepare_path(
+        "captions",
+        captions or draw_scenes(bench.folder / "demo", 0),
+        DataSettings(limit=512),
+        bench.folder / "unpacked",
     )
     prepared.corpus.save(bench.folder / "corpus")
-    (bench.folder / "images").symlink_to(prepared.root)
+    (bench.folder / "images").symlink_to(Path(prepared.source.root))
     extract(
         bench.images(256),
         bench.encoder,

@@ -65,8 +65,8 @@ def _prepare_llava(folder: Path, count: int) -> dict[str, Cost]:
             file.write("[,"[bool(number)] + json.dumps({"id": str(number), "image": name, "conversations": turns}))
         file.write("]")
     create_project(project := folder / "project", {"captions": folder / "chat.json"})
-    _stage(project, "copy_library")
-    return {"prepare_captions": _stage(project, "prepare_captions")}
+    costs = {name: _stage(project, name) for name in ("watch", "prepare_captions")}
+    return costs | {"watch, with nothing changed": _stage(project, "watch")}
 
 
 def _write_table(path: Path, column: str, rows: Iterable[tuple[str, str]]) -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from benchmarks.case import Bench
-from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.base import BaseConnector
 from bridgelib.core.runtime import Runtime
 
 
@@ -31,7 +31,7 @@ class StockVision:
 class StockCaptioner:
     """The tower runs at every step, each caption has a padded row of its own, and every place gets logits."""
 
-    def __init__(self, bench: Bench, connector: Connector, opening: Tensor, prompt: Tensor) -> None:
+    def __init__(self, bench: Bench, connector: BaseConnector, opening: Tensor, prompt: Tensor) -> None:
         """`opening` and `prompt` are the embeddings around the image: both sides run the same sequences."""
         self.vision = StockVision(bench)
         self.vision.tower.use_head = False  # Captions do not need the pooled embedding.

@@ -9,12 +9,17 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.startup import start_quickly
+from bridgelib.core.program import start_quickly, stop_quietly
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options, rest = (parser := _parser()).parse_known_args(arguments)
+    if options.command == "inspect":  # argparse takes only one run of free arguments, and options may stand among them.
+        options.settings, rest = options.settings + rest, []
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     start_quickly()
     try:
         return int(options.run(options) or 0)
@@ -28,8 +33,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+class _Version(argparse.Action):
+    """argparse's own would look the version up for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"bridgelib {version('bridgelib')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bridgelib", description="Small trainable bridges on frozen models.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the installed version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(
@@ -55,18 +71,39 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--images", type=Path, metavar="PATH", help="their images, if they are not beside it")
     init.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
 
+    add("upgrade", "Bring this project's files to the installed release.", _upgrade, bundle=False)
+
+    inspect = add("inspect", "Show how the pipeline would read and split your data.", _inspect, bundle=False)
+    source = inspect.add_mutually_exclusive_group(required=True)
+    source.add_argument("--captions", type=Path, metavar="PATH", help="your caption file or folder")
+    source.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
+    inspect.add_argument("--json", action="store_true", help="print every row, as one JSON object a line")
+    inspect.add_argument("settings", nargs="*", metavar="data.KEY=VALUE", help="as in params.yaml")
+
+    stage = add("stage", "Run one stage of this project, without DVC.", _stage, bundle=False)
+    stage.add_argument("name", metavar="STAGE")
+    stage.add_argument("arguments", nargs=argparse.REMAINDER, metavar="KEY=VALUE", help="Hydra's overrides and options")
+
+    add("follow", "On a further machine, join the next stage that the first one starts.", _follow, bundle=False)
+
     verify = add(
         "verify", "Rebuild this project from nothing, and compare with its recorded run.", _verify, bundle=False
     )
     verify.add_argument("--no-rebuild", action="store_true", help="only look for a stale lock or failed experiments")
-    verify.add_argument("--nats", type=float, default=0.05, help="how far a loss may move on another machine")
+    verify.add_argument("--nats", type=float, help="how far a loss may move on another machine; by default 0.05")
     verify.add_argument("--points", type=float, help="and a score; by default 80 / sqrt(images scored)")
 
     caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
     caption.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
     caption.add_argument("--beams", type=int, help="1 is greedy")
-    caption.add_argument("--batch-size", type=int, default=64, metavar="N", help="images at once; fewer save memory")
+    caption.add_argument(
+        "--batch-size",
+        type=int,
+        default=DecodeSettings.batch_size,
+        metavar="N",
+        help="images at once; fewer save memory",
+    )
     caption.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
 
     classify = over_images("classify", "Classify images.")
@@ -82,25 +119,73 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _require_pipeline() -> None:
+    if not find_spec("dvc"):
+        raise BridgeError("This needs the pipeline's packages. Install bridgelib[pipeline].")
+
+
 def _init(options: argparse.Namespace) -> None:
+    _require_pipeline()
     from bridgelib.pipeline.scaffold import create_project
 
-    create_project(
-        options.folder, {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
-    )
+    data = {key: path for key in ("captions", "images", "classes") if (path := getattr(options, key))}
+    notes = create_project(options.folder, data)
     steps, scripts = [f"cd {shlex.quote(str(options.folder))}", "dvc repro"], os.path.dirname(sys.executable)
     if shutil.which("python") != os.path.join(scripts, "python"):  # DVC runs the `python` that it finds on PATH.
         steps.insert(0, f'export PATH={shlex.quote(scripts)}:"$PATH"')
-    print("The project is ready, with its settings in params.yaml. Next:\n", *steps, sep="\n  ")
+    print(
+        *notes,
+        "The project is ready, with its settings in params.yaml. Next:\n",
+        *(f"  {step}" for step in steps),
+        sep="\n",
+    )
+
+
+def _upgrade(options: argparse.Namespace) -> None:
+    _require_pipeline()
+    from bridgelib.pipeline.upgrade import upgrade
+
+    print(*upgrade(Path.cwd()), sep="\n")
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from bridgelib.data.inspection import inspect
+
+    task = "captions" if options.captions else "classes"
+    for line in inspect(task, getattr(options, task), options.settings, as_json=options.json):
+        print(line)
+
+
+def _stage(options: argparse.Namespace) -> None:
+    stop_quietly()
+    _require_pipeline()
+    from bridgelib.pipeline.program import run_stage
+
+    run_stage(options.name, options.arguments)
+
+
+def _follow(options: argparse.Namespace) -> None:
+    stop_quietly()
+    _require_pipeline()
+    from bridgelib.pipeline import launch
+    from bridgelib.pipeline.params import checked_params
+    from bridgelib.pipeline.program import run_stage
+
+    if launch.machines() > 1 and not launch.is_rank():
+        launch.run(["follow"], checked_params().runtime.processes)
+    elif launch.is_rank() and (task := launch.meet([])):
+        run_stage(task[0], task[1:])
+    else:
+        raise BridgeError("No machine has started a stage. Set PET_NNODES here, and for `dvc repro` on the first.")
 
 
 def _verify(options: argparse.Namespace) -> None:
-    if not find_spec("dvc"):
-        raise BridgeError("This needs the pipeline's packages. Install bridgelib[pipeline].")
-    from bridgelib.pipeline.record import Tolerance
+    _require_pipeline()
     from bridgelib.pipeline.verify import verify
+    from bridgelib.report.metrics import Tolerances
 
-    print(verify(Path.cwd(), Tolerance(options.nats, options.points), rebuild=not options.no_rebuild))
+    given = {key: value for key in ("nats", "points") if (value := getattr(options, key)) is not None}
+    print(verify(Path.cwd(), Tolerances(**given), rebuild=not options.no_rebuild))
 
 
 def _answer(options: argparse.Namespace) -> int:
@@ -112,10 +197,15 @@ def _answer(options: argparse.Namespace) -> int:
 def _export(options: argparse.Namespace) -> None:
     from bridgelib.inference.export.folder import export_captioner
 
-    export_captioner(options.model, options.folder, low=options.tokens and options.tokens == "low")
+    export_captioner(options.model, options.folder, low=None if options.tokens is None else options.tokens == "low")
 
 
 def _log(options: argparse.Namespace) -> None:
     from bridgelib.inference.export.pyfunc import log_bundle
 
-    print(log_bundle(options.model, options.name))
+    tags = {}
+    if find_spec("dvc"):
+        from bridgelib.pipeline.tracking import circumstances
+
+        tags = circumstances()
+    print(log_bundle(options.model, options.name, tags))

@@ -1,9 +1,6 @@
 """One short Hydra script a stage: settings in, one library call, files out."""
 
-import time
+from bridgelib.core.program import start_quickly, stop_quietly
 
-from bridgelib.core.startup import start_quickly
-
-# Taken before a stage imports anything else, so that any later edit to its inputs is seen.
-STARTED_NS = time.time_ns()
 start_quickly()
+stop_quietly()

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.training.alignment import AlignSettings, align
+from bridgelib.captioning.settings import AlignSettings, ConnectorSettings
+from bridgelib.captioning.training.alignment import align
 from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CURVE
-from stages.language import load_lm
 
 
 @dataclass

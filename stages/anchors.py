@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from bridgelib.adapter.anchors import Anchors, AnchorSettings
+from bridgelib.adapter.anchors import Anchors
+from bridgelib.adapter.settings import AnchorSettings
 from bridgelib.backbones.encoder.text import TextEncoder
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.runtime import take_over_process

@@ -2,14 +2,12 @@
 
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
-from stages.extraction import Settings, extract_corpus
+from bridgelib.pipeline.steps.extraction import Settings, extract_task
 
 
 @parallel_stage
 def main(settings: Settings, job: Job) -> Metrics:
-    return extract_corpus(
-        settings, job, paths.CAPTION_CORPUS, paths.CAPTION_IMAGES, paths.CAPTION_FEATURES, patches=True
-    )
+    return extract_task(paths.CAPTIONS, settings, job, patches=True)
 
 
 if __name__ == "__main__":

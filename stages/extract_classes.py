@@ -2,12 +2,12 @@
 
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
-from stages.extraction import Settings, extract_corpus
+from bridgelib.pipeline.steps.extraction import Settings, extract_task
 
 
 @parallel_stage
 def main(settings: Settings, job: Job) -> Metrics:
-    return extract_corpus(settings, job, paths.CLASS_CORPUS, paths.CLASS_IMAGES, paths.CLASS_FEATURES, patches=False)
+    return extract_task(paths.CLASSES, settings, job, patches=False)
 
 
 if __name__ == "__main__":

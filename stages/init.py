@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.connectors.start import start_connector
+from bridgelib.captioning.settings import ConnectorSettings
 from bridgelib.captioning.statistics.spectrum import Spectrum
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage

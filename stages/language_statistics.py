@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.language import language_spectrum
-from bridgelib.captioning.statistics.settings import StatisticsSettings
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.stage import Job, Metrics, stage
-from stages.language import load_lm
+from bridgelib.pipeline.steps.language import load_lm
 
 
 @dataclass

@@ -3,19 +3,17 @@
 import shutil
 from dataclasses import dataclass
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.training.captions import TrainSettings
+from bridgelib.captioning.settings import ConnectorSettings, LoraSettings, PromptSettings, TrainSettings
 from bridgelib.captioning.training.loop import Callbacks
-from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
-from bridgelib.captioning.turns import PromptSettings
+from bridgelib.captioning.training.lora import tune_with_lora
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CURVE
-from stages.language import load_lm
 
 
 @dataclass

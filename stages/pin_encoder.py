@@ -1,8 +1,9 @@
-"""Name the encoder exactly, and download it."""
+"""Name the encoder exactly, download it, and check that it has the features that are asked for."""
 
 from dataclasses import dataclass
 
-from bridgelib.backbones.encoder.spec import is_naflex
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.stage import Job, stage
@@ -11,13 +12,12 @@ from bridgelib.pipeline.stage import Job, stage
 @dataclass
 class Settings:
     encoder: str
+    features: FeatureSettings
 
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    backbone = Preset.named("encoder", settings.encoder).pin(paths.ENCODER_FOLDER)
-    is_naflex(backbone)  # refuses what is no SigLIP at all
-    backbone.save(paths.ENCODER)
+    EncoderSpec.of(Preset.named("encoder", settings.encoder).pin(), settings.features).backbone.save(paths.ENCODER)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
-"""Name the language model exactly, download it, and check that the texts fit it."""
+"""Name the language model exactly, download it, and check that the connector and the texts fit it."""
 
 from dataclasses import dataclass
 
-from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.captioning.connectors.grid import ConnectorSettings
-from bridgelib.captioning.preflight import require_texts_fit
-from bridgelib.captioning.turns import Prompter, PromptSettings
+from bridgelib.captioning.preflight import planned_connector, require_texts_fit
+from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, PromptSettings
+from bridgelib.captioning.turns import Prompter
 from bridgelib.data.corpus import Corpus
-from bridgelib.pipeline import links, paths
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.inputs import images_folder
 from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.stage import Job, stage
 
@@ -18,19 +20,22 @@ from bridgelib.pipeline.stage import Job, stage
 class Settings:
     lm: str
     trust_remote_code: bool
+    init: str
     features: FeatureSettings
     connector: ConnectorSettings
     prompt: PromptSettings
+    decode: DecodeSettings
 
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    backbone = Preset.named("lm", settings.lm).pin(paths.LM_FOLDER)
-    lm = Description.load(backbone, trust_remote_code=settings.trust_remote_code)
+    lm = Description.load(Preset.named("lm", settings.lm).pin(), trust_remote_code=settings.trust_remote_code)
     encoder = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
+    connector = planned_connector(settings.init, settings.connector, encoder, lm)
     corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm.tokenizer, settings.prompt)
-    require_texts_fit(corpus, links.folder(paths.CAPTION_IMAGES), encoder, settings.connector.shuffle, prompter, lm)
-    backbone.save(paths.LM)
+    root = images_folder(paths.CAPTIONS)
+    require_texts_fit(corpus, root, encoder, connector, prompter, lm, settings.decode.max_tokens)
+    lm.backbone.save(paths.LM)
 
 
 if __name__ == "__main__":

@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.settings import ConnectorSettings, PromptSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.loop import Callbacks
-from bridgelib.captioning.turns import PromptSettings
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
+from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CURVE
-from stages.language import load_lm
 
 
 @dataclass

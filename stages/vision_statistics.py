@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
-from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.settings import ConnectorSettings, StatisticsSettings
 from bridgelib.captioning.statistics.vision import vision_spectrum
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import load_images

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bridgelib.core.nested import flattened
-from bridgelib.pipeline.declaration import read_params
+from bridgelib.pipeline.params import read_params
 from tests.pipeline.project import Project
 
 ROOT = Path(__file__).parents[1]

@@ -1,6 +1,7 @@
 """Tiny random models and data, for unit tests."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,9 +10,10 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
 from tokenizers.models import BPE
 
-from bridgelib import Captioner, Classifier, StructuredAdapter
+from bridgelib import Captioner, StructuredAdapter
 from bridgelib.adapter.anchors import Anchors
-from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.text import TextEncoder
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.pinning import Backbone
@@ -19,15 +21,15 @@ from bridgelib.captioning.connectors.mlp import Connector
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.search import DecodeSettings
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
-from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
-from bridgelib.captioning.turns import PromptSettings
+from bridgelib.captioning.settings import DecodeSettings, LoraSettings, PromptSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
+from bridgelib.captioning.training.lora import tune_with_lora
 from bridgelib.core.runtime import Runtime
 from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.store import FeatureStore
-from bridgelib.data.prepare import prepare_captions
+from bridgelib.data.prepare import prepare_path
 from bridgelib.data.settings import DataSettings
+from bridgelib.inference.classifier_files import write_classifier
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
@@ -165,8 +167,8 @@ class World:
         self.models, self.folder, self.spec = models, folder, models.encoder("naflex")
         if not (table := folder / "captions.csv").exists():
             write_captions(folder, 48)
-        prepared = prepare_captions(table, DataSettings(), folder / "unpacked")
-        self.corpus, self.root = prepared.corpus, prepared.root
+        prepared = prepare_path("captions", table, DataSettings(), folder / "unpacked")
+        self.corpus, self.root = prepared.corpus, Path(prepared.source.root)
         self.paths = {image.hash: self.root / image.file for image in self.corpus.images}
         if not (folder / "store").exists():
             extract(self.paths, self.spec, FP32, folder / "store", folder / "pool", patches=True)
@@ -195,4 +197,4 @@ class World:
         adapter = StructuredAdapter(32, weight_decay=0).fit(
             self.store.pooled([row.hash for row in rows]), labels, anchors.vectors
         )
-        Classifier.write(folder, adapter, anchors, self.spec)
+        write_classifier(folder, adapter, anchors, self.spec)

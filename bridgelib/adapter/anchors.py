@@ -1,7 +1,7 @@
 """Classes as the text tower sees them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,7 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
-FORMAT = Format("anchors", 1)
-
-
-@dataclass
-class AnchorSettings:
-    templates: list[str] = field(default_factory=lambda: ["a photo of a {}.", "this is a photo of {}.", "{}"])
-
-    def __post_init__(self) -> None:
-        if not self.templates or not all("{}" in template for template in self.templates):
-            raise BridgeError(
-                f"anchors.templates is {self.templates}; expected texts that each hold {{}} for the class name."
-            )
+FORMAT = Format("anchors", 2)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The adapter beside other methods, on the same embeddings, shots and splits."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -9,25 +8,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bridgelib.adapter.baselines import BASELINES, Method
-from bridgelib.adapter.fewshot import AdapterSettings, Labelled, fit_adapter
+from bridgelib.adapter.fewshot import Labelled, fit_adapter
+from bridgelib.adapter.settings import AdapterSettings, ComparisonSettings
 from bridgelib.adapter.transfer import hit_rate, transfer_scores
 from bridgelib.adapter.validation import fit_validated
-from bridgelib.core.errors import require_at_least, require_choice
 from bridgelib.core.intervals import over_seeds
 from bridgelib.core.progress import progress
 
 _SHOTS = (1, 2, 4, 8, 16)
-
-
-@dataclass
-class ComparisonSettings:
-    seeds: int = 3
-    baselines: list[str] = field(default_factory=lambda: [name for name in BASELINES if name != "zero_shot"])
-
-    def __post_init__(self) -> None:
-        require_at_least("comparison.seeds", self.seeds, 2)
-        for name in self.baselines:
-            require_choice("An entry of comparison.baselines", name, BASELINES)
 
 
 def compare(

@@ -7,8 +7,9 @@ import numpy as np
 
 from bridgelib.adapter.anchors import Anchors
 from bridgelib.adapter.arrays import unit_rows
-from bridgelib.adapter.comparison import ComparisonSettings, compare
-from bridgelib.adapter.fewshot import AdapterSettings, Labelled
+from bridgelib.adapter.comparison import compare
+from bridgelib.adapter.fewshot import Labelled
+from bridgelib.adapter.settings import AdapterSettings, ComparisonSettings
 from bridgelib.adapter.structured import StructuredAdapter
 from bridgelib.core.intervals import of_share
 from bridgelib.data.corpus import Corpus

@@ -6,8 +6,8 @@ import numpy as np
 
 from bridgelib.adapter.anchors import Anchors
 from bridgelib.adapter.arrays import unit_rows
+from bridgelib.adapter.settings import AdapterSettings
 from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.core.errors import require_at_least
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 
@@ -39,20 +39,6 @@ class Labelled:
     def shots(self, count: int, seed: int) -> "Labelled":
         """`count` images of each class, or all that it has. More shots include the fewer."""
         return self[self.ranks(seed) < count]
-
-
-@dataclass
-class AdapterSettings:
-    shots: int = 16
-    tuned: bool = True
-    rank: int | None = None
-    weight_decay: float = 1.0
-    epochs: int = 300
-    lr: float = 0.01
-
-    def __post_init__(self) -> None:
-        require_at_least("adapter.shots", self.shots, 1)
-        require_at_least("adapter.rank", self.rank, 0)
 
 
 def fit_adapter(shots: Labelled, anchors: np.ndarray, settings: AdapterSettings, seed: int) -> StructuredAdapter:

@@ -12,6 +12,8 @@ import numpy as np
 
 _FADED_EVERYWHERE, _FADED_NEAR_SHOTS = 0.55, 0.3
 _ANCHOR_RIDGE = 0.1
+# The size of a useful step grows slowly with the number of taught classes. The power is empirical.
+_USUAL_CLASSES, _GROWTH_WITH_CLASSES = 8, 0.3
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Ridge:
         anchor_variance = (offsets**2).sum() / (len(anchors) - 1) + 1e-12
         self._variance = self._shots.var(0).sum() + 1e-6
         # The size of a difference in score, for this encoder and these classes.
-        self.unit = float(np.sqrt(self._variance * anchor_variance) * (taught.sum() / 8) ** 0.3)
+        self.unit = float(
+            np.sqrt(self._variance * anchor_variance) * (taught.sum() / _USUAL_CLASSES) ** _GROWTH_WITH_CLASSES
+        )
         # A fit on few shots answers only weakly to other images of their class.
         self._boost_unit = self.unit * (1 + 0.7 * taught.sum() / len(shots))
 

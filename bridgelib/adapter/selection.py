@@ -37,7 +37,7 @@ def tune(
     elif not checkable.any():
         tuning = _ZERO_SHOT if (zero_shot.argmax(1) == labels).all() else _USUAL
     else:
-        tuning = _best(fit, shots, labels, anchors, checkable, seed)
+        tuning = _best(fit, shots, labels, anchors, zero_shot, checkable, seed)
 
     u, v = _at_most(rank, fit.steps.T, fit.mix(fit.readers(tuning.ridge), tuning), shots)
     held_out = zero_shot + checkable[:, None] * fit.mix(fit.left_out(tuning.ridge), tuning) @ (fit.steps @ anchors.T)
@@ -45,9 +45,15 @@ def tune(
 
 
 def _best(
-    fit: Ridge, shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, checkable: np.ndarray, seed: int
+    fit: Ridge,
+    shots: np.ndarray,
+    labels: np.ndarray,
+    anchors: np.ndarray,
+    zero_shot: np.ndarray,
+    checkable: np.ndarray,
+    seed: int,
 ) -> Tuning:
-    merits = _merits([_ZERO_SHOT, *_CANDIDATES], fit, shots, labels, anchors, checkable, seed)
+    merits = _merits([_ZERO_SHOT, *_CANDIDATES], fit, shots, labels, anchors, zero_shot, checkable, seed)
     # Few shots make a noisy judge, so a setting far from the usual one must win by more.
     distances = np.array(
         [
@@ -57,7 +63,7 @@ def _best(
     )
     best = int((merits[1:] - _PRIOR * distances / np.sqrt(len(shots))).argmax())
     # Leaving out one of two or three shots cripples its class, so the judge is harsh where zero-shot errs most.
-    allowance = ((shots @ anchors.T).argmax(1) != labels).mean() * (len(np.unique(labels)) / len(shots)) ** 2
+    allowance = (zero_shot.argmax(1) != labels).mean() * (len(np.unique(labels)) / len(shots)) ** 2
     return _CANDIDATES[best] if merits[1 + best] + allowance > merits[0] + _LEAST_GAIN / len(shots) else _ZERO_SHOT
 
 
@@ -67,11 +73,11 @@ def _merits(
     shots: np.ndarray,
     labels: np.ndarray,
     anchors: np.ndarray,
+    zero_shot: np.ndarray,
     checkable: np.ndarray,
     seed: int,
 ) -> np.ndarray:
     """How each candidate does on shots that are left out, and on whole classes that are."""
-    zero_shot = shots @ anchors.T
     accuracy = partial(_soft_accuracy, softness=_SOFTNESS * fit.unit + 1e-12)
 
     def held_out_scores(fit: Ridge, is_base: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:

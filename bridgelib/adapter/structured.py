@@ -13,7 +13,7 @@ from bridgelib.adapter.selection import tune
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
-FORMAT = Format("adapter", 1)
+FORMAT = Format("adapter", 2)
 _START_SCALE = 0.01
 _VALUES_AT_ONCE = 1 << 20
 

@@ -6,12 +6,14 @@ import re
 import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from bridgelib.core.errors import BridgeError, first_line
-from bridgelib.core.formats import Format, digest, file_digest
+from bridgelib.core.files import Files
+from bridgelib.core.formats import Format, digest
 
 FORMAT = Format("backbone", 1)
 _FOLDER_REVISION = "sha256:"
@@ -30,7 +32,7 @@ class Backbone:
         """Fix a folder, or a hub id at `revision` (by default its newest), downloading it if need be."""
         folder = Path(name).expanduser()
         if folder.is_dir():
-            return cls(name, _folder_revision(folder))
+            return cls(name, folder_revision(folder))
         return cls(name, _download(name, revision).name)
 
     @classmethod
@@ -53,7 +55,7 @@ class Backbone:
         if not self.is_folder:
             return _download(self.id, self.revision)
         folder = Path(self.id).expanduser()
-        if _folder_revision(folder) != self.revision:
+        if folder_revision(folder) != self.revision:
             raise BridgeError(f"The folder {self.id} does not hold the files of {self}. Put them back, or train again.")
         return folder
 
@@ -90,11 +92,12 @@ class Backbone:
         return model.eval().requires_grad_(False)
 
 
-def _folder_revision(folder: Path) -> str:
-    files = {path.name: file_digest(path) for pattern in _MODEL_FILES for path in folder.glob(pattern)}
-    if "config.json" not in files:
+def folder_revision(folder: Path, files: Files | None = None) -> str:
+    files = files or Files()
+    names = [name for name in files.listing(folder) if any(fnmatchcase(name, pattern) for pattern in _MODEL_FILES)]
+    if "config.json" not in names:
         raise BridgeError(f"{folder} is not a model folder: it has no config.json.")
-    return _FOLDER_REVISION + digest(files)
+    return _FOLDER_REVISION + digest({name: files.content_hash(folder / name) for name in names})
 
 
 def _download(name: str, revision: str | None) -> Path:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.turns import measure
 from bridgelib.core.progress import progress
 from bridgelib.data.features.store import FeatureStore
@@ -14,14 +15,18 @@ from bridgelib.data.features.store import FeatureStore
 
 class CaptionSet:
     def __init__(
-        self, model: CaptionModel, store: FeatureStore, texts: Iterable[tuple[str, str, str]], max_tokens: int = 2048
+        self,
+        model: CaptionModel,
+        store: FeatureStore,
+        texts: Iterable[tuple[str, str, str]],
+        max_tokens: int = TrainSettings.max_tokens,
     ) -> None:
         """A pass holds about `max_tokens` tokens."""
         model.paired.require_encoder(store.spec)
         self.model, self.store, self._max_tokens = model, store, max_tokens
         self.examples = model.prompter.examples(texts)
         prefixes = [
-            model.prompter.prefix_length(store.grid(example.image), model.connector.shuffle)
+            model.prompter.prefix_length(model.connector.token_grid(store.grid(example.image)))
             for example in self.examples
         ]
         sequences, rows = np.array(

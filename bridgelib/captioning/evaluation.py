@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from bridgelib.captioning.connectors.grid import token_grid
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.scores import CaptionScores
-from bridgelib.captioning.search import DecodeSettings
+from bridgelib.captioning.settings import DecodeSettings, TrainSettings
 from bridgelib.core.batches import in_batches
 from bridgelib.core.intervals import over_items
 from bridgelib.core.memory import if_out_of_memory
@@ -31,7 +30,7 @@ def evaluate_captioner(
     store: FeatureStore,
     decode: DecodeSettings,
     main_mode: str,
-    max_tokens: int = 2048,
+    max_tokens: int = TrainSettings.max_tokens,
 ) -> dict[str, Any]:
     """Losses are on val; captions on test, else on val. Both token modes are scored."""
     references = _by_item(corpus.texts_of(corpus.scored_split))
@@ -133,5 +132,5 @@ def nearest_words(model: CaptionModel, store: FeatureStore, image: str, *, low: 
     """The vocabulary's nearest entry to each of an image's soft tokens, on the tokens' grid."""
     tokens = model.paired.tokens([store[image]], low=low)[0]
     ids = torch.cat([functional.normalize(rows) @ tokens.T for rows in model.lm.embedding_rows()]).argmax(0)
-    grid = ids.view(token_grid(store.grid(image), model.connector.shuffle, low=low)).tolist()
+    grid = ids.view(model.connector.token_grid(store.grid(image), low=low)).tolist()
     return [[model.lm.tokenizer.decode([word]).strip() for word in row] for row in grid]

@@ -18,11 +18,12 @@ from bridgelib.backbones.language.template import Template
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.loss import token_losses
-from bridgelib.captioning.search import DecodeSettings, beam_search
-from bridgelib.captioning.turns import Prompter, PromptSettings, Token, Turn, measure
+from bridgelib.captioning.search import beam_search
+from bridgelib.captioning.settings import DecodeSettings, PromptSettings
+from bridgelib.captioning.turns import Prompter, Token, Turn, measure
 from bridgelib.core.formats import Format
 
-PROMPT_FORMAT, LORA_FORMAT = Format("prompt", 1), Format("lora", 1)
+PROMPT_FORMAT, LORA_FORMAT = Format("prompt", 2), Format("lora", 2)
 CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
 
 

@@ -2,32 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from bridgelib.backbones.language.runner import Decoding
-from bridgelib.core.errors import require_at_least
 
 # A phrase may not follow itself for this many tokens: twice over if it has 4 or more, more often if it is shorter.
 _SHORTEST_LOOP = 8
 # A token that completes a phrase of this length costs this many nats more, for each time that the phrase was said.
 _PHRASE, _REPEAT_COST = 4, 1.0
-
-
-@dataclass
-class DecodeSettings:
-    beams: int = 3
-    length_penalty: float = 1.0
-    max_tokens: int | None = None
-    batch_size: int = 64
-
-    def __post_init__(self) -> None:
-        require_at_least("decode.beams", self.beams, 1)
-        require_at_least("decode.length_penalty", self.length_penalty, 0)
-        require_at_least("decode.max_tokens", self.max_tokens, 1)
-        require_at_least("decode.batch_size", self.batch_size, 1)
 
 
 def beam_search(

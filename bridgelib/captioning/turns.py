@@ -9,16 +9,10 @@ from typing import Any, NamedTuple
 
 from bridgelib.backbones.language.template import Template, tokenize, tokenize_each
 from bridgelib.backbones.language.tree import TokenTree
-from bridgelib.captioning.connectors.grid import Grid, token_grid
+from bridgelib.captioning.connectors.grid import Grid
+from bridgelib.captioning.settings import PromptSettings
 
 _TEXT_TOKENS_IN_AN_EXAMPLE = 512  # Attention's cost grows with the square of a row's length.
-
-
-@dataclass
-class PromptSettings:
-    text: str = "Describe the image."
-    chat_template: bool = True
-    learned: bool = True
 
 
 class Token(NamedTuple):
@@ -73,9 +67,9 @@ class Prompter:
             turns[image].append(Turn(prompt(question), array("i", [*answer, self.template.end])))
         return [Example(image, group) for image, own in turns.items() for group in _grouped(own)]
 
-    def prefix_length(self, patches: Grid, shuffle: int, *, low: bool = False) -> int:
+    def prefix_length(self, image_tokens: Grid) -> int:
         """The tokens before the question."""
-        rows, columns = token_grid(patches, shuffle, low=low)
+        rows, columns = image_tokens
         return len(self.template.opening) + rows * columns
 
 

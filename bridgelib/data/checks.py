@@ -1,70 +1,44 @@
 """Find every bad row and image at once, before any long work."""
 
 import os
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import TypeVar
+import re
 
-from bridgelib.core.batches import in_batches
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.formats import file_digest
-from bridgelib.core.images import UnreadableImage, load_image
-from bridgelib.core.progress import progress
 from bridgelib.data.record import Record
+from bridgelib.data.sources import Source
 
-Result = TypeVar("Result")
 MAX_TEXT_CHARACTERS = 10_000
-_PROBLEMS_SHOWN, _FILES_IN_A_TASK = 50, 64
+_PROBLEMS_SHOWN = 50
+_SURROGATE = re.compile("[\ud800-\udfff]")  # half of a character, or a byte of a file's name that is not UTF-8
 
 
-def content_hashes(paths: Collection[Path]) -> dict[Path, str | None]:
-    """None for a file that cannot be read."""
-    return _for_each(
-        "Hashing images",
-        lambda path: file_digest(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None,
-        paths,
-    )
-
-
-def decoding_faults(paths: Collection[Path]) -> dict[Path, str | None]:
-    """Each file is decoded to its end: Pillow's verify() accepts half a JPEG."""
-
-    def fault(path: Path) -> str | None:
-        try:
-            load_image(path, least_side=1)
-        except UnreadableImage as error:
-            return error.reason
-        return None
-
-    return _for_each("Checking images", fault, paths)
-
-
-def row_fault(record: Record, image: str | None, text: str) -> str | None:
-    """`image` is the content hash of the record's file, and `text` says what its text is."""
+def row_fault(record: Record, source: Source) -> str | None:
+    if record.fault:
+        return f"{record.where}: {record.fault}.".replace(f"{record.where}: it ", f"{record.where} ", 1)
     if not record.path:
         return f"{record.where} names no image."
-    if not image and os.path.exists(record.path):
-        return f'{record.where}: "{record.image}" is not a file that can be read.'
-    if not image:
-        return f'{record.where}: "{record.image}" is not in {record.path.parent.name}/.'
+    if record.path not in source.hashes:
+        if os.path.exists(record.path):
+            return f'{record.where}: "{record.image}" is not a file that can be read.'
+        return f'{record.where}: "{record.image}" is not in {os.path.basename(os.path.dirname(record.path))}/.'
+    if _SURROGATE.search(source.file(record.path)):
+        return f'{record.where}: the name "{source.file(record.path)}" is not UTF-8. Rename the file or its folder.'
     if not record.text:
-        return f'{record.where}: "{record.image}" has no {text}.'
+        return f'{record.where}: "{record.image}" has no {source.reading.role}.'
     if (length := len(record.text) + len(record.question)) > MAX_TEXT_CHARACTERS:
         return f"{record.where}: the text has {length:,} characters; the limit is {MAX_TEXT_CHARACTERS:,}."
+    if found := _SURROGATE.search(record.text + record.question):
+        return f"{record.where}: the text holds {found[0]}, which is half of a character."
     return None
+
+
+def storable(message: str) -> str:
+    """With escapes in place of what UTF-8 cannot hold."""
+    return message.encode(errors="backslashreplace").decode()
 
 
 def refusal(problems: list[str]) -> BridgeError:
     more = [f"... and {len(problems) - _PROBLEMS_SHOWN} more."] * (len(problems) > _PROBLEMS_SHOWN)
-    advice = "Put these right, set data.images if the images are elsewhere, or set data.on_error=skip."
-    return BridgeError("\n".join([*problems[:_PROBLEMS_SHOWN], *more, advice]))
-
-
-def _for_each(label: str, work: Callable[[Path], Result], paths: Collection[Path]) -> dict[Path, Result]:
-    results = {}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress(label, "image", total=len(paths)) as bar:
-        for part in pool.map(lambda task: {path: work(path) for path in task}, in_batches(paths, _FILES_IN_A_TASK)):
-            results.update(part)
-            bar.update(len(part))
-    return results
+    elsewhere = ", set data.images if the images are elsewhere," * any('" is not in ' in one for one in problems)
+    advice = f"Put these right{elsewhere} or set data.on_error=skip."
+    return BridgeError(storable("\n".join([*problems[:_PROBLEMS_SHOWN], *more, advice])))

@@ -1,15 +1,13 @@
 """The prepared corpus: what every later stage knows about the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from bridgelib.core.formats import Format, digest, replacing
 
-FORMAT = Format("corpus", 1)
+FORMAT = Format("corpus", 2, migrations={1: lambda notes: notes | {"copies": None}})
 IMAGES_FILE, TEXTS_FILE, NOTES_FILE = "images.parquet", "texts.parquet", "notes.json"
 SPLITS = ("train", "val", "test")
 
@@ -30,29 +28,30 @@ class TextRow(NamedTuple):
 class Corpus:
     images: list[ImageRow]
     texts: list[TextRow]
-    notes: dict[str, Any]  # demo: bool; left_out: messages; names: each label's display name
+    notes: dict[str, Any]  # demo: bool; left_out: messages; copies: their counts; names: each label's display name
+    text_splits: list[str] | None = None  # each text's split, only if some image is in more than one
 
     def save(self, folder: Path) -> None:
-        for name, fields, rows in (
-            (IMAGES_FILE, ImageRow._fields, self.images),
-            (TEXTS_FILE, TextRow._fields, self.texts),
-        ):
-            with replacing(folder / name) as scratch:
-                pq.write_table(pa.table(dict(zip(fields, zip(*rows, strict=True), strict=True))), scratch)
-        FORMAT.save_json(folder / NOTES_FILE, self.notes)
+        save_images(self.images, folder / IMAGES_FILE)
+        texts = _as_columns(TextRow._fields, self.texts)
+        _write(texts | ({"split": self.text_splits} if self.text_splits else {}), folder / TEXTS_FILE)
+        FORMAT.save_json(folder / NOTES_FILE, self.notes | {"digest": self.digest()})
 
     @classmethod
     def load(cls, folder: Path) -> "Corpus":
-        notes = FORMAT.load_json(folder / NOTES_FILE)
-        return cls(load_images(folder), list(map(TextRow, *_columns(folder / TEXTS_FILE))), notes)
+        notes, columns = FORMAT.load_json(folder / NOTES_FILE), _columns(folder / TEXTS_FILE)
+        notes.pop("digest", None)
+        return cls(load_images(folder), list(map(TextRow, *columns[:3])), notes, *columns[3:])
 
     def texts_of(self, split: str) -> list[TextRow]:
+        if self.text_splits:
+            return [text for text, own in zip(self.texts, self.text_splits, strict=True) if own == split]
         members = {image.hash for image in self.images if image.split == split}
         return [text for text in self.texts if text.hash in members]
 
     def digest(self) -> str:
         """Of the images' content, their splits and their texts, whatever the files are called."""
-        return digest([[(image.hash, image.split) for image in self.images], self.texts])
+        return digest([[(image.hash, image.split) for image in self.images], self.texts, *(self.text_splits or ())])
 
     @property
     def scored_split(self) -> str:
@@ -64,5 +63,29 @@ def load_images(folder: Path) -> list[ImageRow]:
     return list(map(ImageRow, *_columns(folder / IMAGES_FILE)))
 
 
+def save_images(images: Sequence[ImageRow], path: Path) -> None:
+    _write(_as_columns(ImageRow._fields, images), path)
+
+
+def stored_digest(folder: Path) -> str | None:
+    """A saved corpus's digest, without reading the corpus."""
+    return FORMAT.load_json(folder / NOTES_FILE).get("digest")
+
+
+def _as_columns(names: Sequence[str], rows: Sequence[tuple[str, ...]]) -> dict[str, list[str]]:
+    return {name: [row[place] for row in rows] for place, name in enumerate(names)}
+
+
+# pyarrow is imported late, so that `bridgelib inspect` and an idle pipeline do without it.
+def _write(columns: dict[str, list[str]], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with replacing(path) as scratch:
+        pq.write_table(pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))), scratch)
+
+
 def _columns(path: Path) -> list[list[str]]:
+    import pyarrow.parquet as pq
+
     return [column.to_pylist() for column in pq.ParquetFile(path).read().columns]

@@ -3,16 +3,18 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.class_names import readable_names
+from bridgelib.data.readers.cells import as_text
 from bridgelib.data.readers.columns import Wanted
-from bridgelib.data.readers.tables import as_text, table_rows
+from bridgelib.data.readers.tables import table_rows
+from bridgelib.data.record import OddRow, Reading
 
 
-def _folded(label: str) -> str:
+def folded(label: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
 
 
@@ -21,21 +23,55 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     counts = Counter(labels)
     usual: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(_folded(label), label)
-    return {label: usual[_folded(label)] for label in counts}
+        usual.setdefault(folded(label), label)
+    return {label: usual[folded(label)] for label in counts}
 
 
-def display_names(labels: Sequence[str], table: Path | None) -> dict[str, str]:
-    """`table` has the columns label and name, and may leave out the labels that read well already."""
-    names = dict(zip(labels, readable_names(labels), strict=True))
-    if table is None:
-        return names
+def joined_labels(labels: Collection[str]) -> set[str]:
+    """Those that hold several labels, as "Rust|Mildew" does and "sea lion" does not. The other labels tell which."""
+    found = set()
+    for separator in ("|", ";", ",", "+", "/", " "):
+        parts = {label: [part.strip() for part in label.split(separator) if part.strip()] for label in labels}
+        several = {label for label, own in parts.items() if len(own) > 1}
+        uses = Counter(part for own in parts.values() for part in set(own))
+        if separator in "|;":  # No name holds these, so one part that comes again is proof enough.
+            joined = any(uses[part] > 1 for label in several for part in parts[label])
+        else:
+            of_whole_labels = sum(all(part in labels for part in parts[label]) for label in several)
+            freely_combined = len(set(map(len, parts.values()))) > 1 and len(labels) > len(uses)
+            joined = 2 * of_whole_labels > len(several) or freely_combined
+        found |= several if joined else set()
+    return found
+
+
+def read_names(table: Path, reading: Reading) -> dict[str, str]:
+    """From a table of label and name: the names, by folded label."""
     wanted = Wanted({"label": None, "name": None})
     given: dict[str, str] = {}
-    for where, row in table_rows(table, wanted):
-        label, name = (as_text(where, row[columns[0]]) for columns in wanted.find(where, list(row)).values())
-        if name and given.setdefault(_folded(label), name) != name:
-            raise BridgeError(f'{where}: "{label}" already has the name "{given[_folded(label)]}".')
-    if not given.keys() & set(map(_folded, labels)):
-        raise BridgeError(f"{table.name} names none of the classes, such as {', '.join(labels[:3])}.")
-    return {label: given.get(_folded(label), name) for label, name in names.items()}
+    for where, row in table_rows(table, wanted, reading)[1]:
+        try:
+            if isinstance(row, OddRow):
+                raise row
+            label, name = (as_text(row[columns[0]]) for columns in wanted.find(table.name, row).values())
+            name.encode()
+        except (OddRow, UnicodeError) as error:
+            raise BridgeError(f"{where}: {error}.") from error
+        if name and given.setdefault(folded(label), name) != name:
+            raise BridgeError(f'{where}: "{label}" already has the name "{given[folded(label)]}".')
+    return given
+
+
+def display_names(labels: Sequence[str], given: Mapping[str, str] | None) -> dict[str, str]:
+    """`given` may leave out the labels that read well already."""
+    if given is not None and not given.keys() & set(map(folded, labels)):
+        raise BridgeError(f"data.class_names names none of the classes, such as {', '.join(labels[:3])}.")
+    readable = zip(labels, readable_names(labels), strict=True)
+    names = {label: (given or {}).get(folded(label), name) for label, name in readable}
+    owners: dict[str, str] = {}
+    for label, name in names.items():
+        if (other := owners.setdefault(folded(name), label)) != label:
+            raise BridgeError(
+                f'The classes {other} and {label} both have the name "{name}", so the text tower cannot tell them '
+                "apart. Give each its own name in data.class_names, a table of label and name."
+            )
+    return names

@@ -1,89 +1,226 @@
-"""Find the files that a table names."""
+"""Find the files that a table names, wherever it was written."""
 
 import os
+import re
 import unicodedata
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from itertools import takewhile
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from urllib.parse import unquote
 
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.folders import is_clutter
+from bridgelib.core.files import Files
+from bridgelib.core.images import is_image_name
 from bridgelib.data.record import Record
+from bridgelib.data.split_names import split_mentioned, split_named
 
-_NAMES_TRIED = 50
-_ANNOTATION_FOLDERS = ("annotations", "captions", "labels", "metadata", "text")
+_DEEPEST = 5  # levels of folders that are searched
+_ANNOTATION_FOLDERS = ("annotations", "captions", "labels", "metadata", "meta", "text", "questions", "splits", "lists")
+# A folder that has a name or two by chance is told from a part of the set by how few of its files the table names.
+_LEAST_RELATIVE_SHARE = 0.1
+_ADDRESS = re.compile(r"(?:\w+://[^/]*)?/data/local-files/\?d=|\w+://[^/]*")  # Label Studio's, or any URL's start
+_UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
+_WHOLE = 1000  # the agreement of a folder whose path ends with all of the written one
 
-
-def locate(records: list[Record], table: Path, images: Path | None) -> None:
-    """Set each record's path, whether or not a file is there."""
-    names = _portable_names({record.image for record in records if record.image and not record.path})
-    find = _Finder()
-    relative = sorted(name for name in names.values() if not os.path.isabs(name))
-    sample = relative[:: 1 + len(relative) // _NAMES_TRIED]
-    folder = _images_folder(sample, table, images, find)
-    paths = {written: find(folder, name) or folder / name for written, name in names.items()}
-    for record in records:
-        record.path = record.path or paths.get(record.image)
+Matches = dict[str, list[str]]  # for one name: each folder that has it, and the files there that it could mean
 
 
-def _portable_names(written: set[str]) -> dict[str, str]:
-    """Forward slashes; and paths from another computer's drive lose the folders that they all share."""
-    names = {name: name.replace("\\", "/") for name in written}
-    on_drive = [name for name in written if ":" in name[:2] or name.startswith("\\\\")]
-    if on_drive and os.name != "nt":
-        levels = zip(*(PureWindowsPath(name).parent.parts for name in on_drive), strict=False)
-        shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-        names |= {name: "/".join(PureWindowsPath(name).parts[shared:]) for name in on_drive}
-    return names
+class Index:
+    """Files by name. Windows and macOS ignore letter case and the form of accents, so tables made there do too."""
 
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self.sizes: Counter[str] = Counter()
+        self._files: dict[str | None, list[tuple[str, str]]] = defaultdict(list)  # all, and by their folder's name
+        self._tables: dict[tuple[Callable[[str], str], str | None], dict[str, list[tuple[str, str]]]] = {}
+        for folder, name in map(os.path.split, paths):
+            self.add(folder, [name])
 
-def _images_folder(sample: list[str], table: Path, images: Path | None, find: "_Finder") -> Path:
-    home = images or table.parent
-    if all(find(home, name) for name in sample):
-        return home
-    nearby = _subfolders(home)
-    if not images and home.name.lower().endswith(_ANNOTATION_FOLDERS):
-        nearby += [home.parent, *_subfolders(home.parent)]
-    deeper = [inner for outer in nearby if "images" in outer.name.lower() for inner in _subfolders(outer)]
-    candidates = dict.fromkeys([home, *nearby, *deeper, *([] if images else [Path.cwd()])])
-    hits = {folder: sum(bool(find(folder, name)) for name in sample) for folder in candidates}
-    best = [folder for folder in hits if hits[folder] == max(hits.values())]
-    if best[0] == home or len(best) == 1:
-        return best[0]
-    # As in COCO, where val2017/ goes with captions_val2017.json.
-    named = [folder for folder in best if folder.name.lower() == "images" or table.stem.endswith(folder.name)]
-    if len(named) != 1:
-        raise BridgeError(f"The images of {table.name} could be in {best[0]} or in {best[1]}. Set data.images.")
-    return named[0]
+    def add(self, folder: str, names: list[str]) -> None:
+        self.sizes[folder] += len(names)
+        entries = [(folder, name) for name in names]
+        for within in (None, _folded(os.path.basename(folder))):
+            self._files[within] += entries
+        self._tables.clear()
 
+    def matches(self, name: str, within: str | None = None) -> Matches:
+        """`within` keeps to folders of that name."""
+        found = self._table(_folded, within).get(_folded(name))
+        if not found and not is_image_name(name):
+            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(name.lstrip("0"))
+        elif not found and _UPLOAD.match(name):
+            found = self._table(_as_uploaded, within).get(_as_uploaded(_UPLOAD.sub("", name)))
+        matches: Matches = {}
+        for folder, file in found or ():
+            matches.setdefault(folder, []).append(file)
+        return {folder: [name] if name in files else files for folder, files in matches.items()}
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir() and not is_clutter(entry.name))
-
-
-class _Finder:
-    """Windows and macOS ignore letter case and the form of accents in a name, so tables made there do too."""
-
-    def __init__(self) -> None:
-        self._listing = cache(self._list)
-
-    def __call__(self, folder: Path, name: str) -> Path | None:
-        if os.path.isfile(folder / name):
-            return folder / name
-        for part in Path(name).parts:
-            matches = [part] if os.path.exists(folder / part) else self._listing(folder).get(_folded(part), [])
-            if len(matches) != 1:
-                return None
-            folder /= matches[0]
-        return folder if folder.is_file() else None
-
-    @staticmethod
-    def _list(folder: Path) -> dict[str, list[str]]:
-        listing: dict[str, list[str]] = {}
-        for name in os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
-            listing.setdefault(_folded(name), []).append(name)
-        return listing
+    def _table(self, key: Callable[[str], str], within: str | None) -> dict[str, list[tuple[str, str]]]:
+        if (table := self._tables.get((key, within))) is None:
+            table = self._tables[key, within] = defaultdict(list)
+            for entry in self._files.get(within, ()):
+                table[key(entry[1])].append(entry)
+        return table
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+    return name.lower() if name.isascii() else unicodedata.normalize("NFKC", name).casefold()
+
+
+def _as_uploaded(name: str) -> str:
+    return re.sub(r"[^-\w.]", "", _folded(name).replace(" ", "_"))
+
+
+def _stem(name: str) -> str:
+    return _folded(os.path.splitext(name)[0]) if is_image_name(name) else "/"
+
+
+def _number(name: str) -> str:
+    """Of 0042.jpg, whose zeros a spreadsheet drops, and of COCO_val2014_000000000042.jpg."""
+    found = re.fullmatch(r"(?:.*_(?=\d{12}$))?(\d+)", _stem(name))
+    return found[1].lstrip("0") if found else "/"
+
+
+def locate(records: list[Record], table: Path, images: Path | None, top: Path | None, files: Files) -> None:
+    """Set each record's path, whether or not a file is there. `top` is the user's folder, if one was given."""
+    home = images or table.parent
+    waiting = [record for record in records if record.image and not record.path and not record.fault]
+    bases = [str(home)] if images else [str(home), os.getcwd()]
+    for base in bases:
+        paths = {name: os.path.normpath(os.path.join(base, name)) for name in {record.image for record in waiting}}
+        if all(map(files.is_file, paths.values())):
+            for record in waiting:
+                record.path = paths[record.image]
+            return
+
+    beside = not images and home.name.lower().endswith(_ANNOTATION_FOLDERS)
+    written = {_written(name)[0] for name in paths}
+    named = {os.path.normpath(os.path.join(base, folder)) for folder in written for base in bases}
+    index = Index()
+    for level in _levels(str(images or top or (home.parent if beside else home)), files):
+        for folder in sorted({*level, *named} - index.sizes.keys()):
+            index.add(folder, [name for name, is_folder in files.listing(folder).items() if not is_folder])
+        if match(waiting, index, table, home, files, anywhere=bool(images)):
+            break
+    if 2 * len(unclear := [record for record in waiting if record.fault]) > len(waiting):
+        raise BridgeError(f"{unclear[0].where}: {unclear[0].fault}. Most rows are as unclear. Set data.images.")
+
+
+def _levels(top: str, files: Files) -> Iterator[list[str]]:
+    """Nearest first, so that a table in a large folder costs a look at its neighbours alone."""
+    level, visited = [top], {os.path.realpath(top)}
+    for _ in range(_DEEPEST):
+        yield level
+        parents, level = [folder for folder in level if "pyvenv.cfg" not in files.listing(folder)], []
+        for path in (
+            f"{parent}/{name}" for parent in parents for name, inner in files.listing(parent).items() if inner
+        ):
+            if (real := os.path.realpath(path)) not in visited:
+                visited.add(real)
+                level.append(path)
+        if not level:
+            return
+
+
+def match(records: list[Record], index: Index, table: Path, home: Path, files: Files, *, anywhere: bool) -> bool:
+    """Give each record its file among `index`. Returns whether all are in folders that agree with their paths.
+
+    With `anywhere`, a relative path may be found in a folder of another name, as one from another machine always may.
+    """
+    groups: dict[str, list[tuple[Record, str]]] = defaultdict(list)
+    for record in records:
+        folder, name = _written(record.image)
+        groups[folder].append((record, name))
+    settled, claims = True, defaultdict(set)
+    for written, members in groups.items():
+        # Folders of the written name come first. Many others may have files called 0.jpg.
+        for within in (_folded(os.path.basename(written)), None):
+            if any((names := {name: index.matches(name, within) for name in {name for _, name in members}}).values()):
+                break
+        hits = Counter(folder for matches in names.values() for folder in matches)
+        fit = {folder: _agreement(written, folder, str(home), anywhere) for folder in hits}
+        best = max(fit.values(), default=-1)
+        folders = _parts_of_the_set({folder: hits[folder] for folder in hits if fit[folder] == best >= 0}, index)
+        rivals = any(len(matches.keys() & folders) > 1 for matches in names.values())
+        usual = str(home) if 2 * hits[str(home)] > len(names) else None
+        preferred = cache(partial(_preferred, folders, table, usual))
+        labels = {_folded(os.path.basename(folder)) for folder in folders}
+        for record, name in members:
+            label = _folded(record.text)
+            among = preferred(record.split, label if label in labels else "") if rivals else folders
+            paths = sorted(
+                f"{folder}/{file}" for folder in names[name].keys() & among.keys() for file in names[name][folder]
+            )
+            record.fault = ""
+            record.path = paths[0] if paths else os.path.join(next(iter(among), None) or home / written, name)
+            if len(paths) > 1 and len(set(map(files.content_hash, paths))) > 1:
+                record.fault = f'"{record.image}" could be ' + " or ".join(
+                    os.path.relpath(one, home) for one in paths[:3]
+                )
+            settled &= bool(paths) and best >= _WHOLE
+            claims[record.path].add((best, _folded(written)))
+    _drop_rival_claims(groups, claims)
+    return settled
+
+
+def _written(image: str) -> tuple[str, str]:
+    """The folder and the name in a table's cell, with forward slashes."""
+    if found := _ADDRESS.match(image):
+        image = "/" + unquote(image[found.end() :].partition("?")[0]).lstrip("/")
+    folder, _, name = image.replace("\\", "/").rpartition("/")
+    return "" if (folder := os.path.normpath(folder)) == "." else folder, name
+
+
+def _agreement(written: str, folder: str, home: str, anywhere: bool) -> int:
+    """How many of the written folder's last parts a real one shares, or -1 if it cannot be the one that was meant."""
+    ours, theirs = (_folded(path).strip("/").split("/")[::-1] for path in (written, folder))
+    if not written:
+        return _WHOLE
+    if folder == os.path.normpath(os.path.join(home, written)):
+        return _WHOLE + 1
+    shared = len(list(takewhile(bool, map(str.__eq__, ours, theirs))))
+    if shared:
+        return _WHOLE if shared == len(ours) else shared
+    splits = {split_named(ours[0]), split_named(theirs[0])}
+    foreign = written.startswith(("/", "..")) or written[1:2] == ":"
+    return 0 if (anywhere or foreign or folder == home) and (len(splits) == 1 or None in splits) else -1
+
+
+def _parts_of_the_set(hits: dict[str, int], index: Index) -> dict[str, None]:
+    """The folders, fullest first, but for those that have a name by chance."""
+    ranked = sorted(hits, key=lambda folder: (-hits[folder], folder))
+    shares = [hits[folder] / index.sizes[folder] for folder in ranked]
+    return dict.fromkeys(
+        folder
+        for folder, share in zip(ranked, shares, strict=True)
+        if share >= _LEAST_RELATIVE_SHARE * shares[0] or hits[folder] >= _LEAST_RELATIVE_SHARE * hits[ranked[0]] > 1
+    )
+
+
+def _preferred(
+    folders: dict[str, None], table: Path, usual: str | None, split: str | None, label: str
+) -> dict[str, None]:
+    """Where folders share names, the row and the table say which is meant. How many files each has says nothing."""
+    named_split = split_mentioned(table.name)
+    hints: list[Callable[[Path], object]] = [
+        lambda folder: _folded(folder.name) == label,
+        lambda folder: split and split in map(split_mentioned, folder.parts[-3:]),
+        lambda folder: table.stem.lower().endswith(folder.name.lower()),  # as val2017/ goes with captions_val2017.json
+        lambda folder: named_split and named_split in map(split_mentioned, folder.parts[-3:]),
+        lambda folder: str(folder) == usual,
+        lambda folder: folder.name.lower() == "images",
+    ]
+    for hint in hints:
+        folders = {folder: None for folder in folders if hint(Path(folder))} or folders
+    return folders
+
+
+def _drop_rival_claims(groups: dict[str, list[tuple[Record, str]]], claims: dict[str, set[tuple[int, str]]]) -> None:
+    """cats/1.jpg and dogs/1.jpg cannot both be one file. It goes to the path that agrees best with its own."""
+    for written, members in groups.items():
+        for record, _ in members:
+            if len(rivals := claims[str(record.path)]) > 1:
+                own = max(fit for fit, folder in rivals if folder == _folded(written))
+                if own < _WHOLE and sum(fit >= own for fit, _ in rivals) > 1:
+                    record.fault = f'"{record.image}" is not here, and the file of that name fits another row as well'

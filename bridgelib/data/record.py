@@ -1,22 +1,16 @@
-"""What every reader yields."""
+"""What every reader is given, and what it yields."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.files import Files
 from bridgelib.core.formats import write_bytes
-from bridgelib.data.settings import Columns
-
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+from bridgelib.data.settings import DataSettings
 
 
 @dataclass(slots=True)
@@ -26,44 +20,49 @@ class Record:
     text: str  # a caption, an answer or a label
     question: str = ""
     split: str | None = None
-    path: Path | None = None  # the image's file, once it is known
+    path: str | None = None  # the image's file, once it is known
+    fault: str = ""  # why this row cannot be used
+
+
+class OddRow(BridgeError):
+    """What is wrong with one row. The others are still read."""
+
+
+# A row's place, and its cells by column.
+Row = tuple[str, dict[str, Any] | OddRow]
 
 
 @dataclass
 class Reading:
-    """One source being read."""
+    """One source being read. Readers see the disk through `files` alone, so the pipeline knows what to watch."""
 
-    columns: Columns
+    task: str  # captions or classes
+    settings: DataSettings
     unpacked: Path  # a folder for images that come inside another file
-    files: list[Path] = field(default_factory=list)  # the files that were read, images apart
+    files: Files = field(default_factory=Files)
+    unpacks: bool = True  # False only names those images
+    layout: list[str] = field(default_factory=list)  # what was found, for the summary
     left_out: list[str] = field(default_factory=list)
+    unlabelled: list[Record] = field(default_factory=list)  # images that are not meant to have a text
+    guessing: bool = False  # whether the file being read was found in a folder, and may be about something else
 
-    def unpack(self, content: bytes) -> Path:
-        path = self.unpacked / hashlib.sha256(content).hexdigest()
-        if not path.exists():
+    @property
+    def role(self) -> str:
+        """That of the column that describes an image."""
+        return "label" if self.task == "classes" else "caption"
+
+    def unpack(self, content: bytes) -> str:
+        name = hashlib.sha256(content).hexdigest()
+        path = self.unpacked / name
+        if self.unpacks and not path.exists():
             write_bytes(path, content)
-        return path
+        self.files.seen["hashes"][str(path)] = name
+        return str(path)
 
-
-def split_named(name: str) -> str | None:
-    return _SPLIT_NAMES.get(name.strip().lower())
-
-
-def given_split(where: str, name: str) -> str | None:
-    if name.strip() and not split_named(name):
-        raise BridgeError(f'{where}: the split is "{name}"; expected train, val or test.')
-    return split_named(name)
-
-
-def split_in_path(path: Path) -> str | None:
-    """From names such as train/metadata.jsonl, captions_val2017.json and test-00000-of-00002.parquet."""
-    return next(filter(None, map(split_named, re.findall("[A-Za-z]+", str(path)))), None)
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError as error:
-        raise BridgeError(f"{path.name} is not UTF-8 text. Save it with the encoding UTF-8.") from error
+    @contextmanager
+    def open(self, path: Path) -> Iterator[TextIO]:
+        try:
+            with self.files.use(path).open(encoding="utf-8-sig") as file:
+                yield file
+        except UnicodeDecodeError as error:
+            raise BridgeError(f"{path.name} is not UTF-8 text. Save it with the encoding UTF-8.") from error

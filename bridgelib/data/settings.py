@@ -27,10 +27,15 @@ class DataSettings:
     limit: int | None = None
     on_error: str = "stop"
     seed: int = 0
+    layout: str = "auto"
+    text_files: str = "auto"
+    group_copies: bool = True
     columns: Columns = field(default_factory=Columns)
 
     def __post_init__(self) -> None:
         require_choice("data.on_error", self.on_error, ("stop", "skip"))
+        require_choice("data.layout", self.layout, ("auto", "folders"))
+        require_choice("data.text_files", self.text_files, ("auto", "lines", "whole"))
         require_at_least("data.limit", self.limit, 2)
         if not (self.captions or self.classes):
             raise BridgeError("data.captions and data.classes are both null, so there is nothing to do.")

@@ -1,108 +1,88 @@
-"""Choose the reader for a file or folder."""
+"""A task's source, read and with its images hashed, but not yet checked or split."""
 
-from collections.abc import Callable
+import hashlib
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
+from bridgelib.core.batches import map_in_threads
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.folders import files_under
-from bridgelib.core.images import SUFFIXES
-from bridgelib.data.locate import locate
-from bridgelib.data.readers import annotations, pairs, split_lists, tables
-from bridgelib.data.record import Reading, Record, split_in_path, split_named
-
-_CAPTION_FILE_WORDS = ("caption", "metadata", "token")
+from bridgelib.data import layouts
+from bridgelib.data.labels import folded, joined_labels, read_names, usual_spellings
+from bridgelib.data.readers.rows import SEVERAL_LABELS
+from bridgelib.data.record import Reading, Record
 
 
-def read_captions(source: Path, images: Path | None, reading: Reading) -> list[Record]:
-    def read(path: Path) -> list[Record]:
-        if path.name.lower().endswith(pairs.TAR_SUFFIXES):
-            return list(pairs.tar_records(path, reading))
-        if path.suffix.lower() == ".json":
-            return annotations.json_records(path, reading)
-        return annotations.row_records(tables.table_rows(path, tables.wanted_columns(reading, "caption")), reading)
+@dataclass(frozen=True)
+class Source:
+    name: str
+    reading: Reading
+    records: list[Record]
+    hashes: dict[str, str]  # of each image file that could be read
+    root: str  # the folder that holds them all
+    class_names: dict[str, str] | None
 
-    if not source.is_dir():
-        return _read_file(source, images, reading, read)
-    files = files_under(source)
-    if pairs.has_sidecars(files):
-        return _without_lone_split(list(pairs.sidecar_records(source, files)))
-    named = [
-        path
-        for path in files
-        if path.suffix.lower() in (*tables.SUFFIXES, ".txt", ".token")
-        and any(word in path.name.lower() for word in _CAPTION_FILE_WORDS)
-    ]
-    if found := named or _tables_among(files):
-        return _read_files(source, found, images, reading, read)
-    raise BridgeError(f"{source} holds no caption file, and no images with .txt files beside them.")
+    def file(self, path: str) -> str:
+        """An image's path below the root."""
+        return path[len(self.root.rstrip("/")) + 1 :]
 
-
-def read_classes(source: Path, images: Path | None, reading: Reading) -> list[Record]:
-    def read(path: Path) -> list[Record]:
-        return list(
-            tables.table_records(tables.table_rows(path, tables.wanted_columns(reading, "label")), reading, "label")
-        )
-
-    if not source.is_dir():
-        return _read_file(source, images, reading, read)
-    files = files_under(source)
-    records = [_in_class_folder(source, path) for path in files if path.suffix.lower() in SUFFIXES]
-    if len({record.text for record in records} - {""}) < 2 and (found := _tables_among(files)):
-        return _read_files(source, found, images, reading, read)
-    return _without_lone_split(records)
+    def digest(self) -> str:
+        """Of all that was read, wherever it lies. Equal digests and settings give equal corpora."""
+        total = hashlib.sha256(ascii([self.reading.left_out, self.class_names]).encode())
+        for one in self.records:
+            image = self.hashes.get(one.path or "")
+            place = self.file(str(one.path)) if image else None
+            total.update(
+                ascii((one.where, one.image, one.text, one.question, one.split, one.fault, image, place)).encode()
+            )
+        return total.hexdigest()
 
 
-def _in_class_folder(source: Path, path: Path) -> Record:
-    name = path.relative_to(source)
-    folders = name.parts[:-1]
-    # A folder named "train" that holds images, not folders, is a class: the vehicle.
-    split = split_named(folders[0]) if len(folders) > 1 else None
-    label = folders[bool(split)] if folders else ""
-    return Record(f"{source.name}/", str(name), label, split=split, path=path)
+def read_source(path: Path, reading: Reading) -> Source:
+    settings, files = reading.settings, reading.files
+    path = _existing(f"data.{reading.task}", path, reading)
+    images = _existing("data.images", Path(settings.images), reading) if settings.images else None
+    if images and not files.is_folder(images):
+        raise BridgeError(f'data.images is "{settings.images}", which is not a folder.')
+    read = layouts.read_folder if files.is_folder(path) else layouts.read_file
+    records = _without_unlabelled(read(path, images, reading), reading)
+
+    names = None
+    if reading.task == "classes":
+        if settings.class_names:
+            names = read_names(_existing("data.class_names", Path(settings.class_names), reading), reading)
+        _settle_labels(records, names or {})
+    paths = list(dict.fromkeys(record.path for record in records if record.path))
+    found = zip(paths, map_in_threads(files.content_hash, paths, "Hashing images", "image"), strict=True)
+    hashes = {path: image for path, image in found if image}
+    root = os.path.commonpath(set(map(os.path.dirname, hashes)) or [path])
+    return Source(path.name, reading, records, hashes, root, names)
 
 
-def _tables_among(files: list[Path]) -> list[Path]:
-    """Shards, if there are any: the other files are then their descriptions."""
-    kinds = (pairs.TAR_SUFFIXES, (".parquet",), tables.SUFFIXES)
-    return next(filter(None, ([path for path in files if path.name.lower().endswith(kind)] for kind in kinds)), [])
+def _existing(key: str, path: Path, reading: Reading) -> Path:
+    whole = Path(os.path.abspath(path.expanduser()))
+    if not (reading.files.is_file(whole) or reading.files.is_folder(whole)):
+        raise BridgeError(f'{key} is "{path}", which does not exist.')
+    return whole
 
 
-def _read_files(
-    source: Path, files: list[Path], images: Path | None, reading: Reading, read: Callable[[Path], list[Record]]
-) -> list[Record]:
-    """Several files are one set only as shards, as metadata files, or as one file a split."""
-    splits = [split_in_path(path.relative_to(source)) for path in files]
-    parts = all(
-        path.name.lower().endswith((".parquet", *pairs.TAR_SUFFIXES)) or path.stem.lower() == "metadata"
-        for path in files
-    )
-    if len(files) > 1 and not parts and (None in splits or len(set(splits)) < len(splits)):
-        names = ", ".join(str(path.relative_to(source)) for path in files[:6])
-        raise BridgeError(f"{source} holds several candidates: {names}. Name the file to use.")
-    records = []
-    for path, split in zip(files, splits, strict=True):
-        for record in _read_file(path, images, reading, read):
-            record.split = record.split or (split if len(set(splits)) > 1 else None)
-            records.append(record)
-    return records
+def _without_unlabelled(records: list[Record], reading: Reading) -> list[Record]:
+    """A held-out split without any text, as a competition publishes its test images, is no fault."""
+    bare = {"val", "test"} - {record.split for record in records if record.text}
+    reading.unlabelled += [record for record in records if record.split in bare and not record.fault]
+    if images := reading.unlabelled:
+        reading.left_out.append(f'{len(images)} images, such as "{images[0].image}", have no {reading.role}.')
+    return [record for record in records if record.split not in bare or record.fault]
 
 
-def _read_file(path: Path, images: Path | None, reading: Reading, read: Callable[[Path], list[Record]]) -> list[Record]:
-    reading.files.append(path)
-    records = read(path)
-    locate(records, path, images)
-    if any(record.split for record in records):
-        return records
-    if path.stem.lower() == "metadata":  # Hugging Face's imagefolder: the images' folders are their splits.
-        for record in records:
-            record.split = split_named(record.image.replace("\\", "/").partition("/")[0])
-        return _without_lone_split(records)
-    return split_lists.apply_split_lists(records, path.parent, reading)
-
-
-def _without_lone_split(records: list[Record]) -> list[Record]:
-    """A folder's name is no split if everything is in that folder."""
-    if len({record.split for record in records}) == 1:
-        for record in records:
-            record.split = None
-    return records
+def _settle_labels(records: list[Record], names: dict[str, str]) -> None:
+    spellings = usual_spellings(record.text for record in records)
+    for record in records:
+        record.text = spellings[record.text]
+    # A folder's name is one class, and so is a label that the user has named.
+    in_cells = {record.text for record in records if not record.where.endswith("/") and record.text}
+    joined = {label for label in joined_labels(in_cells) if folded(label) not in names}
+    for record in records:
+        if record.text in joined:
+            several = SEVERAL_LABELS.format(f'"{record.text}"')
+            record.fault = f"{several}. If that is one class, give it a name in data.class_names"

@@ -1,15 +1,12 @@
 """A bundle: a folder of safetensors and JSON with a model card, which needs nothing else from its project."""
 
-import json
-from collections import Counter
-from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.formats import Format, write_bytes
-from bridgelib.data.corpus import SPLITS, Corpus
+from bridgelib.core.formats import Format
 
 MANIFEST, CARD = "bundle.json", "README.md"
 ADAPTER_FILE, ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"
@@ -25,34 +22,13 @@ def read_manifest(kind: Format, folder: Path) -> dict[str, Any]:
     return kind.load_json(folder / MANIFEST)
 
 
+def write_captioner_manifest(folder: Path, encoder: Backbone, lm: Backbone, decode: Any, *, low: bool) -> None:
+    """This makes a bundle of a folder that holds a trained model's weights. `decode` is its DecodeSettings."""
+    search = {name: value for name, value in asdict(decode).items() if name != "batch_size"}  # the machine's matter
+    CAPTIONER.save_json(folder / MANIFEST, {"encoder": asdict(encoder), "lm": asdict(lm), "decode": search, "low": low})
+
+
 def kind_of(folder: Path) -> Format:
     kind = CLASSIFIER if (folder / ADAPTER_FILE).exists() else CAPTIONER
     read_manifest(kind, folder)
     return kind
-
-
-def write_card(
-    folder: Path,
-    kind: Format,
-    backbones: Mapping[str, Backbone],
-    corpus: Corpus,
-    settings: Mapping[str, Any],
-    scores: Mapping[str, float],
-) -> None:
-    counts, command = Counter(image.split for image in corpus.images), "caption" if kind == CAPTIONER else "classify"
-    lines = [
-        f"# A bridgelib {kind.name}",
-        f"\n    bridgelib {command} --model THIS_FOLDER IMAGE_OR_FOLDER...",
-        "\n## Frozen models\n\nThey are downloaded on first use, and keep their own licences.\n",
-        *(f"- {role}: `{backbone.id}` at `{backbone.revision}`" for role, backbone in backbones.items()),
-        "\n## Data\n",
-        f"{'The demo data' if corpus.notes['demo'] else 'Own data'}: "
-        f"{', '.join(f'{counts[split]} {split}' for split in SPLITS)} images. "
-        f"SHA-256 of the images, texts and splits: `{corpus.digest()}`.",
-        f"\n## Scores\n\nOn the {corpus.scored_split} split{'; losses on val' * (kind == CAPTIONER)}.",
-        "\n| score | value |\n|---|---|",
-        *(f"| {name} | {value:.2f} |" for name, value in scores.items()),
-        "\n## Settings\n",
-        *(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()),
-    ]
-    write_bytes(folder / CARD, "\n".join([*lines, ""]).encode())

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.model import CONNECTOR_FILE, CaptionModel
-from bridgelib.captioning.search import DecodeSettings
+from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.core.batches import in_batches
 from bridgelib.core.memory import if_out_of_memory
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.inference.bundle import CAPTIONER, MANIFEST, read_manifest
+from bridgelib.inference.bundle import CAPTIONER, read_manifest, write_captioner_manifest
 from bridgelib.inference.inputs import Images, each_image
 
 
@@ -35,9 +35,7 @@ class Captioner:
     @staticmethod
     def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
         model.save(folder)
-        backbones = {"encoder": asdict(model.paired.encoder.backbone), "lm": asdict(model.lm.backbone)}
-        search = {name: value for name, value in asdict(decode).items() if name != "batch_size"}  # the machine's matter
-        CAPTIONER.save_json(folder / MANIFEST, backbones | {"decode": search, "low": low})
+        write_captioner_manifest(folder, model.paired.encoder.backbone, model.lm.backbone, decode, low=low)
 
     @classmethod
     def load(

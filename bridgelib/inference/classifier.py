@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from bridgelib.core.errors import BridgeError, require_at_least
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.class_names import readable_names
-from bridgelib.inference.bundle import ADAPTER_FILE, ANCHORS_FILE, CLASSIFIER, MANIFEST, read_manifest
+from bridgelib.inference.classifier_files import read_classifier
 from bridgelib.inference.inputs import Images, each_image
 
 
@@ -35,18 +35,9 @@ class Classifier:
         self.encoder = VisionEncoder(encoder, runtime)
         self._vectors = dict(zip(anchors.labels, anchors.vectors, strict=True))
 
-    @staticmethod
-    def write(folder: Path, adapter: StructuredAdapter, anchors: Anchors, encoder: EncoderSpec) -> None:
-        adapter.save(folder / ADAPTER_FILE)
-        anchors.save(folder / ANCHORS_FILE)
-        CLASSIFIER.save_json(folder / MANIFEST, {"encoder": asdict(encoder)})
-
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto") -> "Classifier":
-        folder = Path(folder)
-        encoder = EncoderSpec.from_fields(read_manifest(CLASSIFIER, folder)["encoder"])
-        adapter, anchors = StructuredAdapter.load(folder / ADAPTER_FILE), Anchors.load(folder / ANCHORS_FILE)
-        return cls(adapter, anchors, encoder, Runtime.choose(RuntimeSettings(device, precision)))
+        return cls(*read_classifier(Path(folder)), Runtime.choose(RuntimeSettings(device, precision)))
 
     def classify(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> list[Prediction]:
         """A prediction for each path or PIL image, and for each image in a folder. `classes` may hold new names."""

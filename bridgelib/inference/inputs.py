@@ -6,9 +6,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from bridgelib.core.images import ImageSource, images_under
+from bridgelib.core.files import Files
+from bridgelib.core.images import ImageSource, is_image_name
 
 Images = ImageSource | Iterable[ImageSource]
+
+
+def images_under(folder: Path) -> list[Path]:
+    return [folder / name for name in Files().under(folder) if is_image_name(name)]
 
 
 def each_image(images: Images) -> Iterator[ImageSource]:

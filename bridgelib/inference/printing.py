@@ -59,7 +59,7 @@ def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
         trust_remote_code=options.trust_remote_code,
         batch_size=options.batch_size,
     )
-    low = options.tokens and options.tokens == "low"
+    low = None if options.tokens is None else options.tokens == "low"
     for text in captioner.stream(images, prompt=options.prompt, low=low, beams=options.beams):
         yield {"caption": text}, text
 

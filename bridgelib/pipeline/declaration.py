@@ -1,22 +1,20 @@
-"""What dvc.yaml and params.yaml say about a stage."""
+"""What each of bridgelib's stages reads and writes.
 
-from collections.abc import Iterable, Sequence
+It comes from the release's own dvc.yaml, so nothing that users add to theirs can confuse a stage.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from bridgelib.core.errors import BridgeError
-from bridgelib.core.formats import digest, file_digest, write_bytes
-from bridgelib.core.nested import selected
+from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.pipeline import paths
 
-PIPELINE, PARAMS = Path("dvc.yaml"), Path("params.yaml")
-_OFF = b"This half of the pipeline is off.\n"
-_STORE_MANIFEST = "_store.json"
+COMMAND = "-m bridgelib stage"  # what runs one of them, after `python`
 
 
 @dataclass(frozen=True)
@@ -31,81 +29,51 @@ class Declaration:
         """The top-level keys of its params."""
         return list(dict.fromkeys(key.partition(".")[0] for key in self.params))
 
-    def values(self) -> dict[str, Any]:
-        """The declared params, and no others."""
-        return selected(read_params(), self.params)
-
     def upstream(self) -> set[Path]:
-        """The outputs that its inputs are, or were made from."""
+        """Its inputs, and all that they were made from."""
         makers = {out: other for other in declarations().values() for out in other.outs}
         found: set[Path] = set()
         waiting = list(self.deps)
         while waiting:
-            dep = waiting.pop()
-            for out in makers.keys() & {dep, *dep.parents} - found:
-                found.add(out)
-                waiting += makers[out].deps
+            if (dep := waiting.pop()) not in found:
+                found.add(dep)
+                waiting += [more for out in makers.keys() & {dep, *dep.parents} for more in [out, *makers[out].deps]]
         return found
-
-    def files(self) -> list[Path]:
-        return [file for dep in self.deps for file in files_of(dep)]
-
-    def fingerprint(self, overrides: Sequence[str] = ()) -> str:
-        """Of all that decides the stage's result: settings, code and data."""
-        return digest([self.values(), overrides, {str(dep): _content(dep) for dep in self.deps}])
-
-    def library_digest(self) -> str:
-        return digest({str(dep): _content(dep) for dep in self.deps if dep.parts[0] == "bridgelib"})
 
 
 @cache
 def declarations() -> dict[str, Declaration]:
-    if not PIPELINE.exists():
-        raise BridgeError(f"There is no {PIPELINE} here. Run stages from the project's root.")
     return {
         name: Declaration(
-            name, _paths(entry["deps"]), entry.get("params", []), _paths(entry["outs"] + entry.get("metrics", []))
+            name,
+            _paths(entry.get("deps", [])),
+            [key for key in entry.get("params", []) if isinstance(key, str)],
+            _paths(entry["outs"] + entry.get("metrics", [])),
         )
-        for name, entry in yaml.safe_load(PIPELINE.read_bytes())["stages"].items()
+        for name, entry in read_yaml(paths.TEMPLATE / paths.PIPELINE)["stages"].items()
+        if f"{COMMAND} {name}" in str(entry.get("cmd"))
     }
 
 
-def read_params() -> dict[str, Any]:
-    try:  # OmegaConf, like DVC and unlike PyYAML, reads 1e-3 as a number.
-        params: Any = OmegaConf.to_container(OmegaConf.load(PARAMS))
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise BridgeError(f"{PARAMS} cannot be read: {error}") from error
-    return dict(params)
+def script(stage: str) -> Path:
+    return paths.TEMPLATE / "stages" / f"{stage}.py"
 
 
-def switch_off(path: Path) -> None:
-    """DVC cannot leave a stage out, so a stage with nothing to do writes a placeholder for each output."""
-    write_bytes(_marker(path), _OFF)
+def outputs() -> list[Path]:
+    return [out for declaration in declarations().values() for out in declaration.outs]
 
 
-def is_off(path: Path) -> bool:
-    marker = _marker(path)
-    return marker.is_file() and marker.stat().st_size == len(_OFF) and marker.read_bytes() == _OFF
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {})
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise BridgeError(f"{path.name} cannot be read, as after a merge conflict: {first_line(error)}") from error
 
 
-def _marker(path: Path) -> Path:
-    return path if path.suffix else path / "off.txt"
-
-
-def files_of(path: Path) -> list[Path]:
-    return (
-        [path]
-        if path.is_file()
-        else sorted(file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
-    )
+def path_of(entry: str | dict[str, Any]) -> str:
+    """An entry of `deps` or `outs` is a path, or a path with options."""
+    return entry if isinstance(entry, str) else next(iter(entry))
 
 
 def _paths(entries: Iterable[str | dict[str, Any]]) -> list[Path]:
-    return [Path(entry if isinstance(entry, str) else next(iter(entry))) for entry in entries]
-
-
-@cache
-def _content(dep: Path) -> dict[str, str]:
-    # A feature store's manifest holds its shards' digests, which saves reading them.
-    files = [dep / _STORE_MANIFEST] if (dep / _STORE_MANIFEST).exists() else files_of(dep)
-    return {str(file): file_digest(file) for file in files}
+    return [Path(path_of(entry)) for entry in entries]

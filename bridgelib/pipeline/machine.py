@@ -5,17 +5,13 @@ import platform
 import re
 import sys
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from bridgelib.core.formats import Format, digest
+from bridgelib.pipeline.code import COMPUTING, installed_version
 
 FORMAT = Format("machine", 1)
-_COMPUTING = (
-    "jinja2", "matplotlib", "numpy", "peft", "pillow", "pyarrow", "regex", "safetensors", "scikit-learn", "scipy",
-    "tokenizers", "torch", "transformers",
-)  # fmt: skip
 _KERNEL_SETTINGS = ("OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_CPU_")
 
 
@@ -31,8 +27,8 @@ def hardware() -> str:
 
 
 def versions(*others: str) -> dict[str, str]:
-    installed = {name: found.version for name in _COMPUTING + others for found in metadata.distributions(name=name)}
-    return {"python": platform.python_version()} | installed
+    names = [*sorted(name for own in COMPUTING.values() for name in own), *others]
+    return {"python": platform.python_version()} | {name: found for name in names if (found := installed_version(name))}
 
 
 def description(processes: int) -> dict[str, Any]:

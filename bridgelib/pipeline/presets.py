@@ -7,7 +7,6 @@ from typing import cast
 from omegaconf import OmegaConf
 
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.pipeline import links
 
 
 @dataclass
@@ -26,7 +25,5 @@ class Preset:
             Preset, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(cls), OmegaConf.load(presets[name])))
         )
 
-    def pin(self, link: Path) -> Backbone:
-        backbone = Backbone.pin(self.id, self.revision)
-        links.watch(link, [Path(self.id).expanduser()] if backbone.is_folder else [], given=self.id)
-        return backbone
+    def pin(self) -> Backbone:
+        return Backbone.pin(self.id, self.revision)

@@ -13,14 +13,16 @@ from typing import Any
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.nested import flattened
-from bridgelib.pipeline.record import LINKS, LOCK, METRICS, Record, Tolerance, compare, within
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.record import LOCK, METRICS, Record, compare, within
+from bridgelib.report.metrics import Tolerances
 
 # These would lead the rebuild to the project's own checkpoints, features, MLflow store or Git repository.
 _NOT_INHERITED = ("DVC_ROOT", "DVC_EXP_", "MLFLOW_TRACKING_URI", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
-def verify(project: Path, tolerance: Tolerance, *, rebuild: bool = True) -> str:
-    """Returns what held, or raises. The project itself is only read."""
+def verify(project: Path, tolerances: Tolerances, *, rebuild: bool = True) -> str:
+    """Returns what held, or raises. No output or record of the project's changes."""
     if not (project / "dvc.yaml").exists():
         raise BridgeError("There is no dvc.yaml here. Run this in the project's root.")
     files = _output(project, "git", "ls-files", "-z").split("\0")
@@ -34,12 +36,12 @@ def verify(project: Path, tolerance: Tolerance, *, rebuild: bool = True) -> str:
 
     with tempfile.TemporaryDirectory(prefix="bridgelib-verify-") as folder:
         scratch = Path(folder, "project")
-        _copy(project, [name for name in files if name not in (LOCK, METRICS) and not within(name, [LINKS])], scratch)
+        _copy(project, [name for name in files if name not in (LOCK, METRICS)], scratch)
         environment = _environment() | {"BRIDGELIB_DATA_ROOT": str(project.resolve())}
         command = ["dvc", "repro", "--no-run-cache", "--no-commit"]
         if subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr, check=False).returncode:
             raise BridgeError("The rebuild failed, as shown above. It has only the data and what Git tracks.")
-        return compare(recorded, Record.of(scratch), tolerance)
+        return compare(recorded, Record.of(scratch), tolerances)
 
 
 def _copy(project: Path, files: list[str], scratch: Path) -> None:
@@ -56,10 +58,13 @@ def _copy(project: Path, files: list[str], scratch: Path) -> None:
 def _require_fresh(project: Path, recorded: Record) -> None:
     """Outputs may be missing, as in a new clone. Everything else must be what dvc.lock says."""
     status = json.loads(_output(project, "dvc", "status", "--json", "dvc.yaml"))
-    made = [path for outs in recorded.outs.values() for path in outs if path != METRICS and not within(path, [LINKS])]
-    outdated = recorded.outdated_inputs()
+    made = [path for outs in recorded.outs.values() for path in outs]
+    made += [path for findings in status.values() for path in _states(findings, "changed outs")]
+    # In a process of its own, which in a checkout imports that checkout's code, as its stages do.
+    watched = _output(project, sys.executable, "-m", "bridgelib.pipeline.watch") if "watch" in recorded.outs else "{}"
+    outdated = recorded.outdated_inputs(json.loads(watched))
     for name in outdated | status:
-        changes = [*_changes(status.get(name, ()), made), *outdated.get(name, ["the stage is new"])]
+        changes = [*_changes(status.get(name, []), made), *map(_explained, outdated.get(name, ["the stage is new"]))]
         if changes:
             raise BridgeError(
                 f"{LOCK} is stale. The first stage that differs is {name}: {', '.join(changes)}. "
@@ -67,15 +72,27 @@ def _require_fresh(project: Path, recorded: Record) -> None:
             )
 
 
-def _changes(findings: list[str | dict[str, Any]], made: list[str]) -> Iterator[str]:
+def _states(findings: list[str | dict[str, Any]], kind: str) -> dict[str, str]:
     """From `dvc status --json`: a finding is a phrase, or holds paths and params with their states."""
-    for finding in findings:
-        if finding == "changed command":
-            yield finding
-        for states in () if isinstance(finding, str) else finding.values():
-            for path, state in flattened(states).items():
-                if not within(path, made) and not (within(path, [LINKS]) and state == "deleted"):
-                    yield f"{path.replace('params.yaml.', '')} is {state}"
+    return flattened(next((one[kind] for one in findings if isinstance(one, dict) and kind in one), {}))
+
+
+def _changes(findings: list[str | dict[str, Any]], made: list[str]) -> Iterator[str]:
+    if "changed command" in findings:
+        yield "changed command"
+    for path, state in (_states(findings, "changed deps") | _states(findings, "changed outs")).items():
+        if path == METRICS or not within(path, made):
+            yield f"{path.replace('params.yaml.', '')} is {state}"
+
+
+def _explained(path: str) -> str:
+    if not within(path, [str(paths.WATCHED)]):
+        return path
+    return (
+        "its code or a package changed"
+        if within(path, [str(paths.WATCHED_CODE)])
+        else f"a change to the {Path(path).stem}"
+    )
 
 
 def _require_no_failed_experiment(project: Path) -> None:

@@ -2,15 +2,17 @@
 
 import json
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bridgelib.core.formats import replacing, write_json
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import Format, replacing, write_json
+from bridgelib.pipeline.paths import ROOT, TASKS, WORK
 
-# In a queued or --temp experiment, DVC_ROOT is the real project and the working directory is a copy.
-ROOT = Path(os.environ.get("DVC_ROOT", ".")).resolve()
-WORK = ROOT / ".work"
 FEATURE_POOL, CHECKPOINTS = WORK / "features", WORK / "checkpoints"
+ENCODING = Format("encoding", 1)
 
 
 def checkpoint(stage: str, fingerprint: str) -> Path:
@@ -20,7 +22,9 @@ def checkpoint(stage: str, fingerprint: str) -> Path:
 def other_machines(checkpoint: Path, machine: dict[str, Any]) -> list[dict[str, Any]]:
     """Those that have worked on this checkpoint, apart from `machine`, which is about to."""
     note = checkpoint.with_suffix(".json")
-    earlier = json.loads(note.read_bytes()) if checkpoint.exists() and note.exists() else []
+    earlier: list[dict[str, Any]] = []
+    with suppress(OSError, ValueError):
+        earlier = json.loads(note.read_bytes()) if checkpoint.exists() else []
     others = [one for one in earlier if one != machine]
     write_json(note, [*others, machine])
     return others
@@ -41,14 +45,28 @@ def tidy(stage: str) -> None:
         if not marker.name.startswith(f"{stage}-"):
             marker.with_suffix(".safetensors").unlink(missing_ok=True)
             marker.unlink(missing_ok=True)
-    if shards := [shard for shard in FEATURE_POOL.rglob("*.parquet") if not shard.is_symlink()]:
-        objects = _dvc_cache() / "files" / "md5"
-        for shard in shards:
-            if (cached := objects / shard.stem[:2] / shard.stem[2:]).exists():
-                with replacing(shard) as scratch:
-                    scratch.symlink_to(os.path.relpath(cached, shard.parent))
+    for shard in FEATURE_POOL.rglob("*.parquet"):
+        if not shard.is_symlink():
+            _link_to_cache(shard)
 
 
+def pool_recorded_features() -> None:
+    """Put the features that DVC has pulled or checked out into the pool, before it deletes them to extract again."""
+    for task in TASKS:
+        with suppress(BridgeError):  # There are none yet, or the task is off.
+            encoding = ENCODING.load_json(task.encoding)
+            for shard in (FEATURE_POOL / encoding["pool"] / f"{md5}.parquet" for md5 in encoding["shards"]):
+                if not shard.exists():
+                    _link_to_cache(shard)
+
+
+def _link_to_cache(shard: Path) -> None:
+    if (cached := _dvc_cache() / "files" / "md5" / shard.stem[:2] / shard.stem[2:]).exists():
+        with replacing(shard) as scratch:
+            scratch.symlink_to(os.path.relpath(cached.resolve(), shard.parent.resolve()))
+
+
+@cache
 def _dvc_cache() -> Path:
     from dvc.config import Config
 

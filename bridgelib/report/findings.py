@@ -7,7 +7,9 @@ from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.core.errors import BridgeError
 from bridgelib.data.corpus import Corpus
+from bridgelib.report.metrics import METRICS
 
 _DECIMALS = 4
 
@@ -76,4 +78,6 @@ class Findings:
 
 
 def _rounded(metrics: dict[str, float]) -> dict[str, Any]:
+    if undeclared := metrics.keys() - METRICS.keys():
+        raise BridgeError(f"The metric {min(undeclared)} has no tolerance. Declare it in bridgelib/report/metrics.py.")
     return {name: round(value, _DECIMALS) for name, value in metrics.items()}

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bridgelib.core.formats import write_bytes
+from bridgelib.data.copies import about_copies
 from bridgelib.report import figures
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.verdict import caption_verdict, class_verdict
@@ -18,12 +19,12 @@ _EXAMPLES = 3
 
 
 def write_page(findings: Findings, path: Path) -> None:
-    halves = {name: half for name, half in (("Captions", findings.captions), ("Classes", findings.classes)) if half}
+    tasks = {name: task for name, task in (("Captions", findings.captions), ("Classes", findings.classes)) if task}
     verdict = [
         *(caption_verdict(findings.captions) if findings.captions else ()),
         *(class_verdict(findings.classes) if findings.classes else ()),
     ]
-    files = cache(lambda name: {image.hash: image.file for image in halves[name].corpus.images})
+    files = cache(lambda name: {image.hash: image.file for image in tasks[name].corpus.images})
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -32,15 +33,16 @@ def write_page(findings: Findings, path: Path) -> None:
     )
     templates.globals.update(
         figures=figures,
-        file=lambda half, image: files(half)[image],
-        thumbnail=lambda half, image, side: figures.thumbnail(halves[half].images / files(half)[image], side),
+        about_copies=about_copies,
+        file=lambda task, image: files(task)[image],
+        thumbnail=lambda task, image, side: figures.thumbnail(tasks[task].images / files(task)[image], side),
     )
     page = templates.get_template("page.html").render(
         findings=findings,
-        halves=halves,
+        tasks=tasks,
         verdict=sorted(verdict, key=lambda sentence: sentence.tone != "alarm"),
         examples=_examples(findings.captions) if findings.captions else {},
-        counts={name: _counts(half) for name, half in halves.items()},
+        counts={name: _counts(task) for name, task in tasks.items()},
         settings=_settings(findings.params),
         models={role: f"{_portable(model.id)} at {model.revision}" for role, model in findings.backbones.items()},
         versions={name: version(name) for name in ("torch", "transformers", "numpy", "pillow")},
@@ -55,8 +57,8 @@ def _examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
     return {"Best": ranked[:count], "Typical": ranked[middle : middle + count], "Worst": ranked[-count:]}
 
 
-def _counts(half: CaptionFindings | ClassFindings) -> dict[str, int]:
-    return Counter(image.split for image in half.corpus.images) | Counter(texts=len(half.corpus.texts))
+def _counts(task: CaptionFindings | ClassFindings) -> dict[str, int]:
+    return Counter(image.split for image in task.corpus.images) | Counter(texts=len(task.corpus.texts))
 
 
 def _settings(params: dict[str, Any]) -> dict[str, str]:

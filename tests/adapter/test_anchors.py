@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import transformers
 
-from bridgelib.adapter.anchors import Anchors, AnchorSettings
+from bridgelib.adapter.anchors import Anchors
+from bridgelib.adapter.settings import AnchorSettings
 from bridgelib.backbones.encoder.text import TextEncoder
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.class_names import readable_names

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bridgelib.backbones.encoder.patches import even_grid
-from bridgelib.backbones.encoder.spec import EncoderSpec, FeatureSettings
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.errors import BridgeError
 from tests.standins import SIGLIP

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bridgelib import BridgeError, Connector
-from bridgelib.captioning.connectors.grid import pixel_shuffle, token_grid
+from bridgelib.captioning.connectors.grid import pixel_shuffle
 from bridgelib.captioning.connectors.paired import PairedConnector
 
 
@@ -27,7 +27,12 @@ def test_no_patch_is_dropped_and_low_mode_never_has_more_tokens(grid, factor):
     tokens = pixel_shuffle(patches, factor)
     assert tokens.unique().tolist() == patches.flatten().tolist()
     assert tokens.tolist() == pixel_shuffle(patches.numpy(), factor).tolist()
-    assert all(0 < low <= full for low, full in zip(token_grid(grid, factor, low=True), tokens.shape, strict=False))
+    assert all(
+        0 < low <= full
+        for low, full in zip(
+            Connector(1, 1, 1, 1.0, shuffle=factor).token_grid(grid, low=True), tokens.shape, strict=False
+        )
+    )
 
 
 @pytest.mark.parametrize("low", [False, True])

@@ -5,8 +5,9 @@ import torch
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
-from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
+from bridgelib.captioning.settings import LoraSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
+from bridgelib.captioning.training.lora import tune_with_lora
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "lfm2"])

@@ -3,8 +3,8 @@ import torch
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
-from bridgelib.captioning.search import DecodeSettings
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.settings import DecodeSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.core.errors import BridgeError
 
 

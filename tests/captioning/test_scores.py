@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,10 +7,20 @@ import pytest
 from bridgelib.backbones.language.words import words
 from bridgelib.captioning.evaluation import nearest_answers
 from bridgelib.captioning.scores import CaptionScores
-from bridgelib.core.intervals import of_share, over_seeds
+
+ORACLE = json.loads(Path(__file__).with_name("oracle.json").read_text())["cases"]
 
 
-def test_scores_match_pycocoevalcap(real_data):
+@pytest.mark.parametrize("case", ORACLE.values(), ids=ORACLE)
+def test_scores_match_pycocoevalcap_on_invented_captions(case):
+    items = case["items"]
+    scores = CaptionScores.of([item["candidate"] for item in items], [item["references"] for item in items])
+    assert scores.summary() == pytest.approx(case["summary"], abs=1e-6)
+    for name in ("rouge_l", "cider"):
+        assert getattr(scores, name) == pytest.approx([item[name] for item in items], abs=1e-6)
+
+
+def test_scores_match_pycocoevalcap_on_flickr8k(real_data):
     oracle = json.loads((real_data / "flickr8k/dev_metric_oracle.json").read_text())
     items, expected = oracle["items"], oracle["scores"]
     scores = CaptionScores.of([item["candidate"] for item in items], [item["references"] for item in items])
@@ -50,8 +61,3 @@ def test_the_nearest_photo_lends_its_answer_to_the_same_question(world):
     assert nearest_answers(world.store, train, [(row.hash, "Colour?") for row in rows]) == [
         row.text.split()[1] for row in rows
     ]
-
-
-def test_intervals_by_hand():
-    assert of_share(np.ones(10)) == pytest.approx([72.25, 100], abs=0.01)
-    assert over_seeds([1, 2, 3]) == pytest.approx({"mean": 2, "margin": 2.484}, abs=1e-3)

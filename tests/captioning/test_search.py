@@ -5,7 +5,8 @@ import torch
 
 from bridgelib.backbones.language.probe import fastest_runner
 from bridgelib.backbones.language.stock import StockRunner
-from bridgelib.captioning.search import DecodeSettings, beam_search, curb_repetition
+from bridgelib.captioning.search import beam_search, curb_repetition
+from bridgelib.captioning.settings import DecodeSettings
 
 
 class Chain:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bridgelib.captioning.connectors.grid import pixel_shuffle
+from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.language import language_spectrum
-from bridgelib.captioning.statistics.settings import StatisticsSettings
 from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.captioning.statistics.vision import vision_spectrum
 from bridgelib.core.errors import BridgeError

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from bridgelib.captioning.connectors.grid import ConnectorSettings
 from bridgelib.captioning.connectors.start import portal_map, start_connector
+from bridgelib.captioning.settings import ConnectorSettings
 from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.core.errors import BridgeError
 

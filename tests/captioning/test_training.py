@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from bridgelib.captioning.dataset import CaptionSet
-from bridgelib.captioning.training.alignment import AlignSettings, align
+from bridgelib.captioning.settings import AlignSettings, TrainSettings
+from bridgelib.captioning.training.alignment import align
 from bridgelib.captioning.training.batches import plan_batches
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.core.errors import BridgeError
 from tests.faults import contents, killed_during_write
@@ -140,3 +141,13 @@ def test_batches_draw_on_the_whole_store_however_it_is_laid_out():
     order = np.concatenate(plan_batches(lengths, 8, 1, seed=0))
     assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.02
     assert np.mean(order[1:] // 64 == order[:-1] // 64) < 0.003
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda content: content[:999], lambda content: content[:-99] + bytes(99)], ids=["cut", "zeroed"]
+)
+def test_a_damaged_checkpoint_is_set_aside_and_training_starts_again(world, tmp_path, damage):
+    expected = trained(world, tmp_path / "first", checkpoint := tmp_path / "state.safetensors", epochs=1).losses
+    checkpoint.write_bytes(damaged := damage(checkpoint.read_bytes()))
+    assert trained(world, tmp_path / "second", checkpoint, epochs=1).losses == expected
+    assert checkpoint.with_suffix(".damaged").read_bytes() == damaged

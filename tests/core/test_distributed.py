@@ -10,13 +10,12 @@ import torch.multiprocessing
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
-from bridgelib.captioning.search import DecodeSettings
-from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.settings import AlignSettings, DecodeSettings, LoraSettings, StatisticsSettings, TrainSettings
 from bridgelib.captioning.statistics.vision import vision_spectrum
-from bridgelib.captioning.training.alignment import AlignSettings, align
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.training.alignment import align
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.loop import Callbacks
-from bridgelib.captioning.training.lora import LoraSettings, tune_with_lora
+from bridgelib.captioning.training.lora import tune_with_lora
 from bridgelib.core.distributed import Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import file_digest, write_json

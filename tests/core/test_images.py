@@ -1,12 +1,17 @@
 import io
+import re
+import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
-from bridgelib.core.images import UnreadableImage, images_under, load_image
+from bridgelib.core import images
+from bridgelib.core.images import UnreadableImage, load_image
+from bridgelib.inference.inputs import images_under
 from tests.tiny import picture
 
 
@@ -81,3 +86,70 @@ def test_a_huge_picture_is_refused_within_a_memory_cap(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", script, tmp_path / "huge.ppm"], capture_output=True, text=True)
     assert "is too large" in result.stderr.splitlines()[-1]
+
+
+def exif(*entries):
+    """Each entry is a tag, a type, a count and four bytes."""
+    table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
+
+
+@pytest.mark.parametrize("odd", [(0x011A, 2, 3, b"72"), (0x8769, 2, 2, b"x"), (0x0128, 5, 9, b"\xff\xff")])
+def test_a_mistyped_exif_tag_leaves_the_picture_upright(odd):
+    content = saved(picture(0, size=(24, 16)), "JPEG", exif=exif((0x0112, 3, 1, b"\6"), odd))
+    assert load_image(content).size == load_image(load_image(content)).size == (16, 24)
+
+
+def swapped_profile():
+    """sRGB's, with red's and green's primaries exchanged, under another name."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
+    return profile.replace("sRGB".encode("utf-16-be"), "Mine".encode("utf-16-be"))
+
+
+@pytest.mark.parametrize(("mode", "shown"), [("RGB", (0, 255, 0)), ("P", (0, 255, 0)), ("RGBA", (127, 255, 127))])
+def test_an_rgb_profile_is_applied_once_and_a_broken_one_is_not(mode, shown):
+    image = Image.new("RGBA", (4, 4), (255, 0, 0, 128))
+    image = image if mode == "RGBA" else image.convert("RGB").convert(mode)
+    content = saved(image, icc_profile=swapped_profile())
+    assert load_image(load_image(content)).getpixel((0, 0)) == pytest.approx(shown, abs=1)
+    assert load_image(saved(image, icc_profile=b"broken")).getpixel((0, 0))[0] == 255
+
+
+def test_a_heic_is_read_upright():
+    """The file has red beside blue, 64 by 32 pixels, and says to turn that a quarter clockwise."""
+    image = load_image(Path(__file__).with_name("turned.heic"))
+    assert image.size == (32, 64)
+    assert image.getpixel((16, 8)) + image.getpixel((16, 56)) == pytest.approx((255, 0, 0, 0, 0, 255), abs=8)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
+def test_a_large_picture_in_strips_is_the_whole_one_reduced(monkeypatch, mode):
+    image = picture(0, size=(203, 151))
+    content = saved(
+        Image.fromarray(np.asarray(image)[..., 0].astype(np.uint16) * 257) if mode == "I;16" else image.convert(mode)
+    )
+    whole = load_image(content)
+    monkeypatch.setattr(images, "_LARGE_PIXELS", 100)
+    monkeypatch.setattr(images, "_STRIP_PIXELS", 2000)
+    assert load_image(content).tobytes() == whole.tobytes()
+    assert load_image(content, least_side=50).tobytes() == whole.reduce(3).tobytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory differently")
+def test_eight_huge_pictures_at_once_take_under_2_gb(tmp_path):
+    Image.new("RGBA", (13_000, 13_000), (9, 99, 199, 128)).save(tmp_path / "huge.png", compress_level=1)
+    script = (
+        "import sys, concurrent.futures as f; from bridgelib.core.images import load_image; "
+        "list(f.ThreadPoolExecutor(8).map(load_image, sys.argv[1:] * 8, [672] * 8)); print(open('/proc/self/status').read())"
+    )
+    status = subprocess.check_output([sys.executable, "-c", script, tmp_path / "huge.png"], text=True)
+    assert 0.6e6 < int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 2e6
+
+
+def test_a_picture_that_its_codec_could_not_hold_in_the_budget_is_named(tmp_path, monkeypatch):
+    (tmp_path / "wide.webp").write_bytes(saved(picture(0, size=(200, 200)), "WEBP"))
+    for name in ("_LARGE_PIXELS", "_MEMORY_BYTES"):
+        monkeypatch.setattr(images, name, 100)
+    with pytest.raises(UnreadableImage, match="wide.webp is too large.* as WEBP"):
+        load_image(tmp_path / "wide.webp")

@@ -1,8 +1,8 @@
 import pytest
 import torch
-from bridgelib.compute import linear
 from torch.nn import functional
 
+from bridgelib.core import linear
 from bridgelib.core.attention import additive_mask, attend
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime

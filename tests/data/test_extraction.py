@@ -75,6 +75,18 @@ def test_a_damaged_shard_is_encoded_again(run, world, tmp_path):
     assert contents(tmp_path / "store") == expected
 
 
+@pytest.mark.parametrize("damage", ["shard", "index"])
+def test_a_damaged_store_gives_no_features(run, world, tmp_path, damage):
+    run(world.paths)
+    if damage == "shard":
+        content = (path := max((tmp_path / "store").glob("part-*"))).read_bytes()
+        path.write_bytes(content[:500] + bytes(100) + content[600:])
+    else:
+        pd.read_parquet(path := tmp_path / "store/_index.parquet")[::-1].to_parquet(path)
+    with pytest.raises(BridgeError, match=f"{path.name} is .*damaged"):
+        FeatureStore(tmp_path / "store").pooled(list(world.paths))
+
+
 def test_an_image_edited_since_it_was_hashed_is_refused(run, tmp_path):
     picture(0).save(path := tmp_path / "a.png")
     images = {file_digest(path): path}

@@ -171,6 +171,8 @@ def test_an_unclear_file_gets_its_cause(captions, folder, name, content, message
 
 def test_two_folders_that_could_hold_the_images_are_not_guessed(captions, folder):
     shutil.copytree((folder / "images").rename(folder / "large"), folder / "small")
+    for number, (name, _) in enumerate(ROWS):
+        picture(number, size=(48, 32)).save(folder / "large" / name)
     (folder / "c.csv").write_text(table())
     with pytest.raises(BridgeError, match="Set data.images"):
         captions(folder / "c.csv")

@@ -65,7 +65,7 @@ def test_given_splits_stand_and_one_picture_never_lands_on_both_sides(captions, 
     )
     corpus = captions(tmp_path / "c.csv")
     assert [split for _, split in sorted(splits(corpus).items())] == ["train"] * 4 + ["val"] * 2 + ["test"] * 2
-    assert "copy.png" in corpus.notes["left_out"][0]
+    assert (corpus.notes["copies"]["across_splits"], corpus.notes["copies"]["examples"]) == (1, [["7.png", "copy.png"]])
 
 
 def test_too_little_data_is_explained(captions, classes, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.pipeline.project import Project
-from tests.tiny import picture, write_captions
+from tests.pipeline.project import Project, write_classes
+from tests.tiny import write_captions
 
 SMALL = {
     "train": {"epochs": 1},
@@ -15,10 +15,7 @@ SMALL = {
 def finished(tmp_path_factory):
     """Real DVC, real MLflow and the default models, on a few images."""
     folder = tmp_path_factory.mktemp("pipeline")
-    for colour in ("red", "green", "blue"):
-        (folder / "classes" / colour).mkdir(parents=True)
-        for number in range(4):
-            picture(number, colour).save(folder / "classes" / colour / f"{number}.png")
+    write_classes(folder / "classes")
     project = Project.copy_of_this_one(folder / "project")
     project.set(
         data={"captions": str(write_captions(folder / "captions", 16)), "classes": str(folder / "classes")}, **SMALL
@@ -33,5 +30,5 @@ def finished(tmp_path_factory):
 def project(finished):
     yield finished
     finished.run("git", "reset", "--hard")
-    finished.run("git", "clean", "--force", ".links")
+    finished.run("git", "clean", "--force", "-d")
     finished.run("dvc", "checkout", "--force")

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from tests.pipeline.imports import ROOT
+from tests.tiny import picture
 
+ROOT = Path(__file__).parents[2]
 _PARTS = [
     "bridgelib",
     "stages",
@@ -68,7 +69,13 @@ class Project:
         return output
 
     def stages_run(self, *command, **environment):
-        return re.findall(r"Running stage '(\w+)'", self.run("dvc", *command, **environment))
+        """All but `watch`, which always runs."""
+        return re.findall(r"Running stage '(?!watch')([\w@]+)'", self.run("dvc", *command, **environment))
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new, 1))
 
     def set(self, **params):
         OmegaConf.save(
@@ -97,6 +104,14 @@ class Project:
     def _all_runs(self, experiment):
         client = self.mlflow()
         return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def write_classes(folder, each=4):
+    for colour in ("red", "green", "blue"):
+        (folder / colour).mkdir(parents=True)
+        for number in range(each):
+            picture(number, colour).save(folder / colour / f"{number}.png")
+    return folder
 
 
 def free_port():

@@ -1,5 +1,6 @@
 """The built wheel, outside any checkout."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,38 +13,55 @@ import pytest
 from bridgelib.core.errors import BridgeError
 from bridgelib.pipeline.scaffold import create_project
 from tests.faults import contents
-from tests.pipeline.imports import ROOT
-from tests.pipeline.project import Project
-from tests.tiny import picture
+from tests.pipeline.project import ROOT, Project, write_classes
 
 
-def test_an_installed_package_starts_a_project_that_follows_the_library(tmp_path):
-    venv.create(environment := tmp_path / "venv", symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+def installed(wheel, folder):
+    """A new environment's folder of packages, and its PATH."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     # The dependencies are borrowed, which saves gigabytes. A folder added this way brings no editable install with it.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
-    install = ["install", "--no-deps", "--ignore-installed", *tmp_path.glob("*.whl")]
-    subprocess.run([environment / "bin/python", *pip[1:], *install], check=True)
-    for colour in ("red", "blue"):
-        (tmp_path / "my classes" / colour).mkdir(parents=True)
-        for number in range(3):
-            picture(number, colour).save(tmp_path / "my classes" / colour / f"{number}.png")
+    subprocess.run(
+        [folder / "bin/python", "-m", "pip", "--quiet", "install", "--no-deps", "--ignore-installed", wheel], check=True
+    )
+    return packages, f"{folder / 'bin'}:{Project(folder).environment['PATH']}"
 
-    outside, project = Project(tmp_path), Project(tmp_path / "project")
-    for place in (outside, project):
-        place.environment["PATH"] = f"{environment / 'bin'}:{place.environment['PATH']}"
-    outside.run("bridgelib", "init", "project", "--classes", "my classes")
+
+def test_a_new_project_holds_no_code_and_runs_the_same_in_a_clone_with_another_environment(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--quiet", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    outside, project, clone = (Project(tmp_path / name) for name in ("", "project", "clone"))
+    write_classes(project.folder / "my classes", each=3)
+    project.environment["PATH"] = outside.environment["PATH"] = installed(wheel, tmp_path / "first")[1]
+    outside.run("bridgelib", "init", "project", "--classes", "project/my classes")
     project.set(comparison={"baselines": []})
     project.run("dvc", "repro")
+    project.commit()
     assert project.metrics() == {"adapter": {"accuracy": 100, "zero_shot_accuracy": 100, "scored": ANY}}
-    assert " blue " in outside.run(
-        "bridgelib", "classify", "--model", "project/data/models/classifier", "my classes/blue/0.png"
+    assert " blue " in project.run(
+        "bridgelib", "classify", "--model", "data/models/classifier", "my classes/blue/0.png"
     )
+    assert not list(project.folder.rglob("*.py"))
+    assert (
+        f"bridgelib[pipeline]=={project.run('bridgelib', '--version').split()[1]}\n"
+        in (project.folder / "requirements.txt").read_text()
+    )
+    project.run("git", "grep", "--fixed-strings", str(tmp_path), fails=True)
+
+    outside.run("git", "clone", "--quiet", "project", "clone")
+    shutil.rmtree(tmp_path / "first")
+    packages, clone.environment["PATH"] = installed(wheel, tmp_path / "second")
+    shutil.copytree(project.folder / ".dvc/cache", clone.folder / ".dvc/cache")
+    clone.run("dvc", "checkout")
+    assert clone.stages_run("repro") == []
     with (packages / "bridgelib/report/verdict.py").open("a") as file:
-        file.write("# a new release\n")
-    assert project.stages_run("repro") == ["copy_library", "report"]
+        file.write("MENDED = True\n")
+    assert clone.stages_run("repro") == ["report"]
+    clone.edit("requirements.txt", "bridgelib[pipeline]==", "bridgelib[pipeline]==0.")
+    assert "Run `bridgelib upgrade`" in clone.run("dvc", "repro", fails=True)
 
 
 def test_init_never_overwrites(tmp_path):

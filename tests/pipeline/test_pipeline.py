@@ -1,10 +1,15 @@
 """The pipeline in one process, in one clone."""
 
 import json
+import os
 import shutil
+import signal
+import sys
 import time
 
+import pyarrow.parquet as pq
 import pytest
+from safetensors.numpy import load_file
 
 from bridgelib import Captioner, Classifier
 from bridgelib.data.corpus import Corpus
@@ -14,7 +19,7 @@ from tests.tiny import picture
 
 
 def test_the_first_run_makes_everything_and_the_second_nothing(project):
-    assert project.first_stages == list(declarations())
+    assert project.first_stages == list(declarations())[1:]
     metrics = project.metrics()
     assert {"val_loss", "val_loss_wrong_image", "bleu4", "rouge_l", "cider", "full", "nearest_photo"} <= metrics[
         "captions"
@@ -27,6 +32,10 @@ def test_the_first_run_makes_everything_and_the_second_nothing(project):
 def test_no_output_holds_an_absolute_path(project):
     place = str(project.folder.parent).encode()
     assert [path for path, content in contents(project.folder / "data").items() if place in content] == []
+    run = project.first_runs["bridgelib"]["workspace"].data
+    for ours in (str(project.folder), sys.prefix):
+        assert ours not in f"{run.tags} {run.params}"
+        project.run("git", "grep", "--fixed-strings", ours, fails=True)
 
 
 def test_features_have_one_copy_beside_the_cache(project):
@@ -37,7 +46,7 @@ def test_features_have_one_copy_beside_the_cache(project):
 
 def test_mlflow_has_each_stage_and_one_complete_run(project):
     stages, run = project.first_runs["bridgelib-stages"], project.first_runs["bridgelib"]["workspace"]
-    assert stages.keys() == declarations().keys()
+    assert stages.keys() == declarations().keys() - {"watch"}
     assert stages["train"].data.params["train.lr"] == run.data.params["train.lr"]
     assert run.data.metrics["captions.cider"] == project.metrics()["captions"]["cider"]
     assert run.data.metrics["seconds.train"] > 0
@@ -69,8 +78,8 @@ def test_copied_bundles_give_the_evaluations_answers(project, tmp_path):
 
 def test_a_change_to_the_adapter_runs_no_extraction_or_training(project):
     project.set(adapter={"shots": 2})
-    with (project.folder / "bridgelib/adapter/ridge.py").open("a") as file:
-        file.write("# edited\n")
+    project.edit("bridgelib/adapter/ridge.py", "_ANCHOR_RIDGE = 0.1", "_ANCHOR_RIDGE = 0.2")
+    project.edit("bridgelib/core/images.py", "\nSUFFIXES", "\n# A comment\nSUFFIXES")
     assert project.stages_run("repro") == ["fit_adapter", "evaluate_adapter", "report", "track"]
 
 
@@ -97,28 +106,80 @@ def test_a_mistyped_key_or_value_is_an_error(project):
     assert "train.lrr" in project.run("dvc", "exp", "run", "-S", "train.lrr=1", fails=True)
     assert "shotz" in project.run("python", "-m", "stages.fit_adapter", "adapter.shotz=1", fails=True)
     assert "adapter.shots is 0" in project.run("python", "-m", "stages.fit_adapter", "adapter.shots=0", fails=True)
-    project.set(adapter={"shotz": 1})
-    assert "adapter.shotz" in project.run("dvc", "repro", fails=True)
-    project.run("git", "checkout", ".")
-    project.set(sead=1)
-    assert "the key sead" in project.run("dvc", "repro", fails=True)
 
 
 def test_code_edited_while_its_stage_runs_fails_that_stage(project):
     with project.start("python", "-m", "stages.anchors") as stage:
         while stage.poll() is None:
-            (project.folder / "bridgelib/encoder/text.py").touch()
-            time.sleep(0.2)
-        assert "text.py changed while this stage ran" in stage.stdout.read()
+            with (project.folder / "bridgelib/backbones/encoder/text.py").open("a") as file:
+                file.write("EDITED = 1\n")
+            time.sleep(0.5)
+        assert "changed while this stage ran" in stage.stdout.read()
     assert stage.returncode == 1
 
 
+def test_ctrl_c_prints_no_traceback_and_closes_the_run(project):
+    before = project.count_runs("bridgelib-stages")
+    with project.start("dvc", "repro", "--force", "--single-item", "train") as job:
+        while project.count_runs("bridgelib-stages") == before:
+            assert job.poll() is None, job.stdout.read()
+            time.sleep(0.2)
+        os.killpg(job.pid, signal.SIGINT)
+        assert "Traceback" not in job.communicate(timeout=60)[0]
+    assert project.runs("bridgelib-stages")["train"].info.status == "KILLED"
+
+
+OWN_STAGES = """
+  bare:
+    cmd: echo nothing
+  sizes:
+    foreach: ${mine.sizes}
+    do:
+      cmd: 'echo "size: ${item}" > size-${item}.yaml'
+      metrics: [{"size-${item}.yaml": {cache: false}}]
+  weigh:
+    cmd: 'echo "weight: $(cut -d" " -f2 own.yaml)" > weight.yaml'
+    deps: [data/models/classifier]
+    params: [{own.yaml: [factor]}, extra]
+    metrics: [weight.yaml]
+
+artifacts:"""
+
+
+def test_own_stages_run_in_any_form_and_their_metrics_reach_the_experiments_run(project):
+    project.edit("dvc.yaml", "\nartifacts:", OWN_STAGES)
+    project.set(mine={"sizes": [1, 2]}, extra=5)
+    (project.folder / "own.yaml").write_text("factor: 3\n")
+    assert project.stages_run("repro") == ["track", "bare", "sizes@1", "sizes@2", "weigh"]
+    run = project.runs()["workspace"].data
+    assert [run.metrics[name] for name in ("weight", "size-1.yaml/size", "size-2.yaml/size")] == [3, 1, 2]
+    assert (run.params["own.yaml/factor"], run.params["extra"]) == ("3", "5")
+    assert project.stages_run("repro") == ["bare"]
+
+    project.run("git", "add", "--all")
+    project.run("dvc", "exp", "run", "--temp", "--name", "heavier", "-S", "own.yaml:factor=4")
+    run = project.runs()["heavier"].data
+    assert (run.metrics["weight"], run.metrics["size-2.yaml/size"], run.params["own.yaml/factor"]) == (4, 2, "4")
+    assert "captions.cider" in run.metrics
+
+
 @pytest.mark.parametrize(("off", "left"), [("captions", "adapter"), ("classes", "captions")])
-def test_either_half_runs_alone(project, off, left):
+def test_either_task_runs_alone(project, off, left):
     expected = {left: project.metrics()[left]}
     project.set(data={off: None})
     project.run("dvc", "repro")
     assert project.metrics() == expected
+    openers = {
+        ".json": lambda path: json.loads(path.read_bytes()),
+        ".safetensors": load_file,
+        ".parquet": pq.read_table,
+    }
+    for path in (project.folder / "data").rglob("*"):
+        if path.suffix in openers:
+            openers[path.suffix](path)
+    assert (
+        list((project.folder / "data/models" / {"captions": "captioner", "classes": "classifier"}[off]).iterdir()) == []
+    )
     assert project.stages_run("repro") == []
 
 

@@ -1,6 +1,7 @@
-"""The pipeline under torchrun."""
+"""The pipeline in several processes."""
 
 import json
+import re
 import time
 
 import psutil
@@ -19,7 +20,7 @@ def processes_of(project, stage):
 
 
 def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
-    loop = project.folder / "bridgelib/training/loop.py"
+    loop = project.folder / "bridgelib/captioning/training/loop.py"
     loop.write_text(loop.read_text().replace("checkpoints: float = 30.0", "checkpoints: float = 0.0"))
     project.set(runtime={"processes": 2}, train={"batch_size": 2})
     with project.start("dvc", "repro", "train") as job:
@@ -28,6 +29,8 @@ def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
             assert job.poll() is None, job.stdout.read()
             time.sleep(0.1)
         family = psutil.Process(job.pid).children(recursive=True)
+        listening = [one.laddr.ip for process in family for one in process.net_connections() if one.status == "LISTEN"]
+        assert set(listening) == {"127.0.0.1"}
         next(process for process in family if process.environ().get("RANK") == "1").kill()
         output = job.communicate(timeout=60)[0]
     assert job.returncode
@@ -37,16 +40,17 @@ def test_a_killed_rank_stops_the_job_and_one_process_resumes_it(project):
 
     project.set(runtime={"processes": 1})
     output = project.run("dvc", "repro", "train")
-    assert output.count("Running stage") == output.count("Resuming at step") == 1
+    assert re.findall(r"Running stage '(\w+)'|Resuming at step", output) == ["watch", "train", ""]
     assert (processes_of(project, "align"), processes_of(project, "train")) == ([2], [2, 1])
 
 
 def test_two_machines_give_one_processs_result_and_one_run_a_stage(project):
     expected, before = flattened(project.metrics()), project.count_runs("bridgelib-stages")
-    cluster = {"PET_NNODES": "2", "PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(free_port())}
-    cluster |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    # The address that Debian gives a machine's own name.
+    cluster = {"PET_NNODES": "2", "PET_MASTER_ADDR": "127.0.1.1", "PET_MASTER_PORT": str(free_port())}
+    cluster |= {"OMP_NUM_THREADS": "1"}
     # One stage after another, as on a second machine, which leaves when the last is done.
-    follow = "python -m stages.follow && " * len(PARALLEL) + "true"
+    follow = "python -m bridgelib follow && " * len(PARALLEL) + "true"
     with project.start("sh", "-c", follow, **cluster, PET_NODE_RANK="1") as second:
         project.run("dvc", "repro", "--force", "--single-item", *PARALLEL, **cluster, PET_NODE_RANK="0")
         assert second.communicate(timeout=60)[0] == ""

@@ -9,9 +9,10 @@ from mlflow import MlflowClient
 
 from tests.faults import contents
 from tests.pipeline.project import Project, free_port
+from tests.tiny import picture
 
 
-def test_a_second_clone_pulls_every_output_and_runs_nothing(project, tmp_path):
+def test_a_second_clone_pulls_every_output_runs_nothing_and_encodes_only_what_is_new(project, tmp_path):
     project.run("dvc", "remote", "add", "--default", "--force", "--local", "shelf", str(tmp_path / "remote"))
     project.run("dvc", "push")
     project.run("git", "clone", "--quiet", ".", str(tmp_path / "clone"))
@@ -20,6 +21,11 @@ def test_a_second_clone_pulls_every_output_and_runs_nothing(project, tmp_path):
     clone.run("dvc", "pull")
     assert contents(clone.folder / "data") == contents(project.folder / "data")
     assert clone.stages_run("repro") == []
+    picture(99, "blue").save(new := project.folder.parent / "classes/blue/new.png")
+    try:
+        assert "13 images, 1 of them new" in clone.run("dvc", "repro", "extract_classes")
+    finally:
+        new.unlink()
 
 
 def test_a_temporary_experiment_reads_ignored_data_in_the_project_and_can_be_applied(project):
@@ -31,7 +37,6 @@ def test_a_temporary_experiment_reads_ignored_data_in_the_project_and_can_be_app
         assert "Running stage 'train'" not in output
         project.run("dvc", "exp", "apply", "inside")
         assert project.stages_run("repro") == []
-        assert (project.folder / ".links/class-images").resolve() == inside
         assert ".png" not in project.run(
             "git", "ls-tree", "-r", project.run("dvc", "exp", "list", "--sha-only").split()[-1]
         )

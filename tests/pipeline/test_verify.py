@@ -9,9 +9,8 @@ import yaml
 
 from bridgelib.core.nested import flattened
 from bridgelib.pipeline.declaration import declarations
-from bridgelib.pipeline.record import Tolerance
-from tests.pipeline.imports import ROOT
-from tests.pipeline.project import Project
+from bridgelib.report.metrics import Tolerances
+from tests.pipeline.project import ROOT, Project
 
 WORKFLOW = ROOT / ".github/workflows/verify.yml"
 PIPELINE = """
@@ -49,6 +48,22 @@ def test_the_pipeline_rebuilds_from_nothing_to_the_same_bytes(project):
     assert f"All {len(declarations())} stages gave the recorded bytes." in output
     assert project.count_runs("bridgelib") == before
     assert project.run("git", "status", "--porcelain") == ""
+
+
+def test_a_change_to_code_or_data_makes_the_lock_stale_and_a_comment_does_not(project):
+    project.edit("bridgelib/adapter/ridge.py", "\n_ANCHOR_RIDGE", "\n# A comment\n_ANCHOR_RIDGE")
+    assert "dvc.lock is fresh" in project.run("bridgelib", "verify", "--no-rebuild")
+    project.edit("bridgelib/adapter/ridge.py", "_ANCHOR_RIDGE = 0.1", "_ANCHOR_RIDGE = 0.2")
+    assert "is fit_adapter: its code or a package changed" in project.run(
+        "bridgelib", "verify", "--no-rebuild", fails=True
+    )
+    (image := project.folder.parent / "classes/red/0.png").rename(moved := image.with_name("moved.png"))
+    try:
+        assert "is prepare_classes: a change to the classes" in project.run(
+            "bridgelib", "verify", "--no-rebuild", fails=True
+        )
+    finally:
+        moved.rename(image)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +128,7 @@ def test_another_machine_is_held_to_the_tolerances(toy):
 def test_each_kind_of_metric_has_its_own_tolerance(change, allowed):
     recorded = {"val_loss": 2.0, "cider": 200, "low.cider": 150, "scored": 100}
     both = (flattened({"captions": metrics}) for metrics in (recorded, recorded | change))
-    assert (Tolerance(0.05, None).breaches(*both) == []) == allowed
+    assert (Tolerances().breaches(*both) == []) == allowed
 
 
 @pytest.mark.parametrize(
@@ -167,5 +182,5 @@ def test_the_workflow_writes_both_diffs_to_the_job_summary(toy, tmp_path):
 def test_actionlint_accepts_our_workflow_and_a_new_projects(tmp_path):
     Project(tmp_path).run("bridgelib", "init", ".")
     theirs = tmp_path / WORKFLOW.relative_to(ROOT)
-    assert "pip install 'bridgelib[pipeline] @ file://" in theirs.read_text()
+    assert "pip install --requirement requirements.txt" in theirs.read_text()
     subprocess.run(["actionlint", WORKFLOW, theirs], check=True)

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from bridgelib.adapter.anchors import Anchors
-from bridgelib.adapter.comparison import ComparisonSettings
 from bridgelib.adapter.evaluation import evaluate_adapter
-from bridgelib.adapter.fewshot import AdapterSettings, Labelled, fit_adapter
+from bridgelib.adapter.fewshot import Labelled, fit_adapter
+from bridgelib.adapter.settings import AdapterSettings, ComparisonSettings
 from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.search import DecodeSettings
+from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page

@@ -5,18 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.core.errors import BridgeError, require_at_least
-
-
-@dataclass
-class FeatureSettings:
-    layer: int | None = None
-    max_patches: int = 576
-    square: bool = False
-
-    def __post_init__(self) -> None:
-        require_at_least("features.max_patches", self.max_patches, 4)
+from bridgelib.core.errors import BridgeError
 
 
 @dataclass(frozen=True)
@@ -66,6 +57,10 @@ class EncoderSpec:
     def from_fields(cls, fields: dict[str, Any]) -> "EncoderSpec":
         spec = cls(**fields)
         return replace(spec, backbone=Backbone(**fields["backbone"]), mean=tuple(spec.mean), std=tuple(spec.std))
+
+    @property
+    def width(self) -> int:
+        return int(self.backbone.json_file("config.json").get("vision_config", {}).get("hidden_size", 768))
 
     def require_same(self, other: "EncoderSpec", what: str) -> None:
         """Refuse features from `other` where `what` was made for these."""

@@ -12,6 +12,7 @@ class Description:
     backbone: Backbone
     tokenizer: Any
     context: int | None
+    width: int  # of its embeddings
 
     @classmethod
     def load(cls, backbone: Backbone, *, trust_remote_code: bool = False) -> "Description":
@@ -25,7 +26,8 @@ class Description:
             )
         config = backbone.pretrained(AutoConfig, trust_remote_code=trust_remote_code).get_text_config()
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-        return cls(backbone, backbone.pretrained(AutoTokenizer, trust_remote_code=trust_remote_code), context)
+        width = getattr(config, "word_embed_proj_dim", config.hidden_size)  # OPT projects its embeddings.
+        return cls(backbone, backbone.pretrained(AutoTokenizer, trust_remote_code=trust_remote_code), context, width)
 
     def require_context(self, length: int, what: str = "A sequence") -> None:
         if self.context and length > self.context:

@@ -1,26 +1,54 @@
-"""The connector: patch features in, soft tokens out."""
+"""The reference connector: patch features in, soft tokens out."""
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bridgelib.captioning.connectors.grid import Grid, pixel_shuffle, token_grid
+from bridgelib.captioning.connectors.base import BaseConnector
+from bridgelib.captioning.connectors.grid import Grid, pixel_shuffle, shuffled_grid
+from bridgelib.captioning.settings import ConnectorSettings
 from bridgelib.core.errors import BridgeError
 
+_USUAL_HIDDEN = 1536
 
-class Connector(nn.Module):
+
+class Connector(BaseConnector):
     """Pixel shuffle, Linear, GELU, Linear, then each token scaled to one learned length."""
 
+    kind = "mlp"
+
     def __init__(self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2) -> None:
-        super().__init__()
+        super().__init__(target_norm, in_dim=in_dim, hidden=hidden, out_dim=out_dim, shuffle=shuffle)
         self.in_dim, self.shuffle = in_dim, shuffle
-        self.shape = {"in_dim": in_dim, "hidden": hidden, "out_dim": out_dim, "shuffle": shuffle}
         self.first = nn.Linear(in_dim * shuffle**2, hidden)
         self.second = nn.Linear(hidden, out_dim)
-        self.scale = nn.Parameter(torch.tensor(float(target_norm)))
+
+    @classmethod
+    def sized(cls, in_dim: int, out_dim: int, target_norm: float, settings: ConnectorSettings) -> Self:
+        hidden = settings.hidden or max(out_dim, _USUAL_HIDDEN)
+        return cls(in_dim, hidden, out_dim, target_norm, shuffle=settings.shuffle)
+
+    def token_grid(self, patches: Grid, *, low: bool = False) -> Grid:
+        """Low-token mode keeps two thirds of each side, rounded up: 12x12 becomes 8x8."""
+        rows, columns = shuffled_grid(patches, self.shuffle)
+        return (-(-2 * rows // 3), -(-2 * columns // 3)) if low else (rows, columns)
+
+    @torch.no_grad()
+    def start_from(self, weight: Tensor, bias: Tensor) -> None:
+        """Hidden units past the output's width keep their random inputs and start with no output, so they can learn."""
+        width, hidden = self.second.weight.shape
+        if hidden < width:
+            raise BridgeError(
+                f"PORTAL maps into the language model's {width} dimensions before the hidden layer's GELU, so "
+                f"connector.hidden must be {width} or more, not {hidden}. Raise it, or set init=random."
+            )
+        self.first.weight[:width], self.first.bias[:width] = weight, bias
+        self.second.weight.copy_(torch.eye(width, hidden))
+        self.second.bias.zero_()
 
     def forward(self, features: Tensor, grid: Grid | None = None, *, low: bool = False) -> Tensor:
         """[batch, patches, in_dim] -> [batch, tokens, out_dim]. The grid is a square unless one is given."""
@@ -33,7 +61,6 @@ class Connector(nn.Module):
         return self._project(self._merge(features.unflatten(1, (rows, columns)), low))
 
     def each(self, images: Sequence[Tensor], *, low: bool = False) -> list[Tensor]:
-        """Images with grids of their own, in one pass: each [rows, columns, in_dim] -> [tokens, out_dim]."""
         merged = [self._merge(patches[None], low)[0] for patches in images]
         return list(self._project(torch.cat(merged)).split([len(tokens) for tokens in merged]))
 
@@ -44,10 +71,9 @@ class Connector(nn.Module):
             raise BridgeError(f"The features have width {width}, but this connector takes {self.in_dim}.")
         merged = pixel_shuffle(patches, self.shuffle).to(self.first.weight.dtype)
         if low:
-            size = token_grid((rows, columns), self.shuffle, low=True)
+            size = self.token_grid((rows, columns), low=True)
             merged = functional.adaptive_avg_pool2d(merged.permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
         return merged.flatten(1, 2)
 
     def _project(self, merged: Tensor) -> Tensor:
-        tokens = self.second(functional.gelu(self.first(merged)))
-        return functional.normalize(tokens.float(), dim=-1) * self.scale
+        return self.scaled(self.second(functional.gelu(self.first(merged))))

@@ -9,16 +9,17 @@ from torch import Tensor
 
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.base import BaseConnector
+from bridgelib.captioning.connectors.kinds import empty_connector
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
-FORMAT = Format("connector", 1)
+FORMAT = Format("connector", 2, migrations={1: lambda fields: fields | {"kind": "mlp"}})
 
 
 @dataclass(frozen=True)
 class PairedConnector:
-    module: Connector
+    module: BaseConnector
     encoder: EncoderSpec
     lm: Backbone
 
@@ -36,14 +37,12 @@ class PairedConnector:
 
     def save(self, path: Path) -> None:
         weights = {name: weight.cpu().numpy() for name, weight in self.module.state_dict().items()}
-        FORMAT.save_arrays(
-            path, weights, {"shape": self.module.shape, "encoder": asdict(self.encoder), "lm": asdict(self.lm)}
-        )
+        models = {"encoder": asdict(self.encoder), "lm": asdict(self.lm)}
+        FORMAT.save_arrays(path, weights, {"kind": self.module.kind, "shape": self.module.shape} | models)
 
     @classmethod
     def load(cls, path: Path) -> "PairedConnector":
         weights, fields = FORMAT.load_arrays(path)
-        with torch.device("meta"):  # no random start, so the caller's random state stays as it is
-            module = Connector(**fields["shape"], target_norm=1.0)
+        module = empty_connector(fields["kind"], fields["shape"])
         module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()}, assign=True)
         return cls(module, EncoderSpec.from_fields(fields["encoder"]), Backbone(**fields["lm"]))

@@ -5,14 +5,14 @@ import torch
 
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.captioning.connectors.grid import ConnectorSettings
-from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.base import BaseConnector
+from bridgelib.captioning.connectors.kinds import connector_class
 from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.settings import STARTS, ConnectorSettings
 from bridgelib.captioning.statistics.spectrum import Spectrum
-from bridgelib.core.errors import BridgeError, require_choice
+from bridgelib.core.errors import require_choice
 
 MAX_GAIN = 100.0
-_USUAL_HIDDEN = 1536
 
 
 def portal_map(source: Spectrum, target: Spectrum) -> tuple[np.ndarray, np.ndarray]:
@@ -26,28 +26,15 @@ def portal_map(source: Spectrum, target: Spectrum) -> tuple[np.ndarray, np.ndarr
 def start_connector(
     init: str, vision: Spectrum, language: Spectrum, settings: ConnectorSettings, seed: int
 ) -> PairedConnector:
-    require_choice("init", init, ("portal", "random"))
-    width, shuffle = len(language.mean), vision.source["shuffle"]
-    hidden = settings.hidden or max(width, _USUAL_HIDDEN)
+    require_choice("init", init, STARTS)
+    in_dim = len(vision.mean) // vision.source["shuffle"] ** 2
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        module = Connector(len(vision.mean) // shuffle**2, hidden, width, language.mean_norm, shuffle=shuffle)
+        module = connector_class(settings.kind).sized(in_dim, len(language.mean), language.mean_norm, settings)
     if init == "portal":
         apply_portal(module, vision, language)
     return PairedConnector(module, EncoderSpec.from_fields(vision.source["encoder"]), Backbone(**language.source["lm"]))
 
 
-@torch.no_grad()
-def apply_portal(connector: Connector, source: Spectrum, target: Spectrum) -> None:
-    """Hidden units past the output's width keep their random inputs and start with no output, so they can learn."""
-    width, hidden = connector.second.weight.shape
-    if hidden < width:
-        raise BridgeError(
-            f"PORTAL maps into the language model's {width} dimensions before the hidden layer's GELU, so "
-            f"connector.hidden must be {width} or more, not {hidden}. Raise it, or set init=random."
-        )
-    weight, bias = portal_map(source, target)
-    connector.first.weight[:width] = torch.from_numpy(weight)
-    connector.first.bias[:width] = torch.from_numpy(bias)
-    connector.second.weight.copy_(torch.eye(width, hidden))
-    connector.second.bias.zero_()
+def apply_portal(connector: BaseConnector, source: Spectrum, target: Spectrum) -> None:
+    connector.start_from(*map(torch.from_numpy, portal_map(source, target)))

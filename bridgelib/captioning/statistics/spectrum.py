@@ -12,7 +12,7 @@ from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
-FORMAT = Format("spectrum", 1)
+FORMAT = Format("spectrum", 2)
 # Along an axis narrower than this share of the widest, vectors stored in 16 bits hold mostly rounding.
 _LEAST_RELATIVE_DEVIATION = 1e-3
 

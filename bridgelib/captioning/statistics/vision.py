@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from bridgelib.captioning.connectors.grid import pixel_shuffle
-from bridgelib.captioning.statistics.settings import StatisticsSettings
+from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.progress import progress

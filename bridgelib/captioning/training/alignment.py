@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,24 +10,14 @@ import torch
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.vocabulary import Vocabulary
 from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.settings import AlignSettings
 from bridgelib.captioning.training.batches import plan_batches
 from bridgelib.captioning.training.lexical import Lexicon
 from bridgelib.captioning.training.loop import Callbacks, optimise
-from bridgelib.core.errors import require_at_least
 from bridgelib.data.features.store import FeatureStore
 
 logger = logging.getLogger(__name__)
 _BATCH_SIZE, _WEIGHT_DECAY, _DROPOUT = 32, 0.05, 0.2
-
-
-@dataclass
-class AlignSettings:
-    epochs: int = 6
-    lr: float = 1e-3
-
-    def __post_init__(self) -> None:
-        require_at_least("align.epochs", self.epochs, 0)
-        require_at_least("align.lr", self.lr, 0)
 
 
 def align(

@@ -1,37 +1,16 @@
 """Train the connector and the prompt through the frozen language model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from torch import nn
 
 from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.captioning.training.state import TrainingState
-from bridgelib.core.errors import BridgeError, require_at_least
 from bridgelib.core.memory import if_out_of_memory
-
-
-@dataclass
-class TrainSettings:
-    epochs: int = 3
-    lr: float = 1e-3
-    prompt_lr: float = 1e-2
-    weight_decay: float = 0.05
-    batch_size: int = 8
-    max_tokens: int = 2048
-    activation_checkpointing: bool = False
-    mixed_modes: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "max_tokens"):
-            require_at_least(f"train.{name}", getattr(self, name), 1)
-        for name in ("lr", "prompt_lr", "weight_decay"):
-            require_at_least(f"train.{name}", getattr(self, name), 0)
-        if not 0 <= self.mixed_modes <= 1:
-            raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
 
 
 def train_captioner(

@@ -14,6 +14,7 @@ from torch import nn
 from bridgelib.captioning.training.state import TrainingState, curve_names
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import DamagedFile
 from bridgelib.core.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -63,9 +64,8 @@ def optimise(
             state.record_validation(validate())
             callbacks.log(val_curve, state.validations[-1][1], len(state.losses))
 
-    if callbacks.checkpoint and callbacks.checkpoint.exists():
-        state.restore(callbacks.checkpoint)
-        logger.info("Resuming at step %d of %d.", len(state.losses), steps)
+    if callbacks.checkpoint:
+        _resume(state, callbacks.checkpoint, steps, ranks)
     if len(set(ranks.all_gather(done := len(state.losses)))) > 1:
         raise BridgeError(f"The processes read different states of {callbacks.checkpoint}. Run this again, alone.")
     if not done:
@@ -91,6 +91,20 @@ def optimise(
     if state.best:
         module.load_state_dict(state.best)
     return state
+
+
+def _resume(state: TrainingState, checkpoint: Path, steps: int, ranks: Ranks) -> None:
+    """A damaged checkpoint costs the steps that it held, and no more."""
+    damaged = False
+    if checkpoint.exists():
+        try:
+            state.restore(checkpoint)
+            logger.info("Resuming at step %d of %d.", len(state.losses), steps)
+        except DamagedFile:
+            damaged = True
+    if all(ranks.all_gather(damaged)) and ranks.is_main:
+        aside = checkpoint.replace(checkpoint.with_suffix(".damaged"))
+        logger.warning("The checkpoint is damaged, so it is set aside as %s, and training starts again.", aside.name)
 
 
 def _of_all_ranks(loss: float, weights: list[nn.Parameter], ranks: Ranks) -> float:

@@ -1,28 +1,16 @@
 """The optional second stage: tune the language model with LoRA, together with the connector."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bridgelib.backbones.language import lora
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.training.captions import TrainSettings, train_captioner
+from bridgelib.captioning.settings import LoraSettings, TrainSettings
+from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.captioning.training.state import TrainingState
-from bridgelib.core.errors import require_at_least
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
-
-
-@dataclass
-class LoraSettings:
-    epochs: int = 0
-    rank: int = 8
-    lr: float = 5e-4
-
-    def __post_init__(self) -> None:
-        require_at_least("lora.epochs", self.epochs, 0)
-        require_at_least("lora.rank", self.rank, 1)
-        require_at_least("lora.lr", self.lr, 0)
 
 
 def tune_with_lora(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bridgelib.core.formats import Format
 
-FORMAT = Format("checkpoint", 1)
+FORMAT = Format("checkpoint", 2)
 
 
 def curve_names(stage: str) -> tuple[str, str]:

@@ -11,13 +11,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.distributed import Ranks
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.formats import digest, replacing, write_bytes
+from bridgelib.core.formats import digest, file_digest, replacing, write_bytes
 from bridgelib.core.progress import progress
 from bridgelib.core.runtime import Runtime
 from bridgelib.data.features.shard import CACHED_FOOTERS, Shard, shard_bytes
@@ -34,7 +32,7 @@ def extract(
 
     Every shard is also linked into `pool`, under its MD5, where later calls find its images.
     """
-    pool /= digest([asdict(spec), patches, runtime.precision, runtime.device.type, torch.__version__])[:16]
+    pool /= pool_key(spec, runtime, patches=patches)
     ranks = runtime.ranks
     own = _share(_shard_members(sorted(images)), ranks)
     known = _pooled_images(pool, {image for members in own for image in members})
@@ -61,6 +59,11 @@ def extract(
     if ranks.is_main:
         FeatureStore.describe(folder, spec, runtime.precision, everyones)
     return all_new
+
+
+def pool_key(spec: EncoderSpec, runtime: Runtime, *, patches: bool) -> str:
+    """The pool's folder for features of this kind."""
+    return digest([asdict(spec), patches, runtime.precision, runtime.device.type])[:16]
 
 
 def _write_shard(features: Mapping[str, Encoded], folder: Path, pool: Path, patches: bool) -> dict[str, Any]:
@@ -100,7 +103,7 @@ def _pooled_images(pool: Path, wanted: Container[str]) -> dict[str, tuple[Path, 
         try:
             rows = {image: (path, row) for row, image in enumerate(Shard(path).hashes()) if image in wanted}
             if any(image not in known for image in rows):
-                if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != path.stem:
+                if file_digest(path, "md5") != path.stem:
                     raise ValueError("damaged")
                 known |= rows
         except (OSError, ValueError):
@@ -124,8 +127,7 @@ def _unchanged_bytes(path: Path, image: str) -> bytes:
 
 
 def _require_room(folder: Path, images: int, new: int, spec: EncoderSpec, patches: bool) -> None:
-    width = spec.backbone.json_file("config.json").get("vision_config", {}).get("hidden_size", 768)
-    size = images * width * (4 + 2 * spec.max_patches * patches)
+    size = images * spec.width * (4 + 2 * spec.max_patches * patches)
     logger.info("Writing up to %.2f GB of features for %d images, %d of them new.", size / 1e9, images, new)
     folder.mkdir(parents=True, exist_ok=True)
     # The new images' features are written twice: here, and into DVC's cache.

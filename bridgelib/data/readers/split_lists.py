@@ -1,35 +1,73 @@
-"""Files that list each split's images, as Flickr8k's and Flickr30k's do."""
+"""Files that list each split's images, as Flickr8k's and Food-101's do."""
 
+import os
 import re
-from pathlib import Path, PureWindowsPath
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
-from bridgelib.data.record import Reading, Record, open_text, split_named
-
-_SPLIT_LIST = re.compile(r"(?:flickr_?\d+k\.)?([a-z]+?)(?:images)?\.txt", re.IGNORECASE)
-
-
-def split_of_list(path: Path) -> str | None:
-    return split_named(found[1]) if (found := _SPLIT_LIST.fullmatch(path.name)) else None
+from bridgelib.data.locate import Index, match
+from bridgelib.data.readers.delimited import HEADERLESS_ROW
+from bridgelib.data.record import Reading, Record
+from bridgelib.data.split_names import split_mentioned, split_named
 
 
-def apply_split_lists(records: list[Record], folder: Path, reading: Reading) -> list[Record]:
-    """Use the split lists in `folder`. An image on none of them might be a test image, so it is left out."""
-    stems = {record.image: PureWindowsPath(record.image).stem for record in records}
-    splits: dict[str, str] = {}
-    for path in sorted(folder.iterdir()):
-        if (split := split_of_list(path)) and path not in reading.files:
-            with open_text(path) as file:
-                listed = {PureWindowsPath(line.strip()).stem for line in file} & set(stems.values())
-            if twice := listed & splits.keys():
-                raise BridgeError(
-                    f"{path.name} lists {min(twice)}, which is also on the list for {splits[min(twice)]}."
-                )
-            splits |= dict.fromkeys(listed, split)
-            reading.files.append(path)
-    if not splits:
+def split_of_list(name: str) -> str | None:
+    return split_mentioned(os.path.basename(name)) if name.lower().endswith((".txt", ".lst")) else None
+
+
+def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading: Reading) -> list[Record]:
+    """Beside a list for train, an image on no list might be a test image, so it is left out."""
+    if not (lists := [path for path in candidates if split_of_list(path.name)]):
         return records
-    reading.left_out += [f'"{image}" is on no split list.' for image, stem in stems.items() if stem not in splits]
+    known = {record.path for record in records if record.path}
+    index, listed = Index(sorted(known)), {}
+    for path in lists:
+        entries = _entries(path, reading)
+        match(entries, index, path, path.parent, reading.files, anywhere=True)
+        # In a file such as y_train.txt, bare numbers are no images' names.
+        named = [entry for entry in entries if split_named(path.stem) or not entry.image.isdigit()]
+        if unclear := next((entry for entry in named if entry.fault), None):
+            raise BridgeError(f"{unclear.where}: {unclear.fault}. Write each image with its folder.")
+        if images := {entry.path for entry in named} & known:
+            listed[path] = images
+    # A list of both adds nothing to the two that it joins.
+    if {"train", "val"} <= {split_of_list(path.name) for path in listed if not _is_train_and_val(path)}:
+        listed = {path: images for path, images in listed.items() if not _is_train_and_val(path)}
+    if not listed:
+        return records
+
+    places: dict[str | None, Path] = {}
+    for path, images in listed.items():
+        for image in images:
+            if split_of_list((other := places.setdefault(image, path)).name) != split_of_list(path.name):
+                name = os.path.basename(str(min(image for image in images & listed[other] if image)))
+                raise BridgeError(f"{path.name} lists {name}, which {other.name} lists too. Keep one list for a split.")
+    reading.layout.append(f"splits from {', '.join(path.name for path in listed)}")
+    splits = {path: split_of_list(path.name) for path in listed}
+    unlisted = defaultdict(list)
     for record in records:
-        record.split = splits.get(stems[record.image])
-    return [record for record in records if record.split]
+        if record.path in places:
+            record.split = splits[places[record.path]]
+        elif "train" in splits.values() and record.path and record.text:
+            unlisted[record.image].append(record)
+    reading.left_out += [f'"{image}" is on no split list.' for image in unlisted]
+    return [record for record in records if record.split or record.image not in unlisted]
+
+
+def _is_train_and_val(path: Path) -> bool:
+    return bool(re.search(r"train.?val", path.name, re.IGNORECASE))
+
+
+def _entries(path: Path, reading: Reading) -> list[Record]:
+    """A line names an image, and may go on with its class's number. A file with other text is a table, and no list."""
+    entries = []
+    with reading.open(path) as file:
+        for number, line in enumerate(file, 1):
+            row = HEADERLESS_ROW.match(line.strip())
+            if row and not re.fullmatch(r"[-\d\s,;]*", row[3]):
+                return []
+            if name := (row[1] if row else re.sub(r"([\t,;].*|( +\d+){2,})$", "", line.strip())).strip('"'):
+                entries.append(Record(f"{path.name}, line {number}", name, ""))
+    return entries

@@ -49,8 +49,9 @@ def export_captioner(bundle: Path, folder: Path, *, low: bool | None = None) -> 
         "eos_token_id": prompter.template.end,
         "pad_token_id": prompter.template.end,
     } | ({"length_penalty": decode.length_penalty} if decode.beams > 1 else {})
+    connector = {"kind": source.connector.kind, "shape": source.connector.shape}
     for_model = {
-        "connector": source.connector.shape,
+        "connector": connector,
         "prompt_length": len(prompt),
         "input_scale": lm.input_scale,
         "layer": spec.layer,
@@ -61,7 +62,7 @@ def export_captioner(bundle: Path, folder: Path, *, low: bool | None = None) -> 
         "encoder": asdict(spec),
         "template": asdict(prompter.template),
         "prompt": prompter.text,
-        "shuffle": source.connector.shuffle,
+        "connector": connector,
         "low": low,
     }
     with torch.device("meta"):

@@ -1,5 +1,6 @@
 """A captioner as a transformers model. This file, and those that it imports, are copied into each exported folder."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -21,7 +22,7 @@ from bridgelib.backbones.encoder.patches import cut_patches
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.stock import stock_output
 from bridgelib.backbones.language.template import Template
-from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.kinds import connector_class, empty_connector
 from bridgelib.captioning.search import curb_repetition
 from bridgelib.captioning.turns import Prompter
 
@@ -47,11 +48,13 @@ class BridgeModel(PreTrainedModel):
 
     def __init__(self, config: BridgeConfig) -> None:
         super().__init__(config)
-        shape = config.bridge["connector"]
+        connector = config.bridge["connector"]
         self.vision_tower = AutoModel.from_config(config.vision_config)
         self.language_model = AutoModelForCausalLM.from_config(config.text_config)
-        self.connector = Connector(**shape, target_norm=1.0)
-        self.prompt = nn.Embedding(config.bridge["prompt_length"], shape["out_dim"])
+        self.connector = connector_class(connector["kind"])(target_norm=1.0, **connector["shape"])
+        self.prompt = nn.Embedding(
+            config.bridge["prompt_length"], self.language_model.get_input_embeddings().weight.shape[1]
+        )
         self.post_init()
 
     def forward(
@@ -102,9 +105,9 @@ class BridgeProcessor(ProcessorMixin):
         questions = [text or ""] * len(images) if text is None or isinstance(text, str) else text
         grids, opening = [cut_patches(image, spec) for image in images], prompter.template.opening
 
-        rows = []
+        rows, connector = [], empty_connector(**bridge["connector"])
         for grid, question in zip(grids, questions, strict=True):
-            count = prompter.prefix_length(grid.shape[:2], bridge["shuffle"], low=bridge["low"]) - len(opening)
+            count = math.prod(connector.token_grid(grid.shape[:2], low=bridge["low"]))
             prompt = [IMAGE - token.slot if token.slot else token.id for token in prompter.tokens(question)]
             rows.append(torch.tensor(opening + [IMAGE] * count + prompt))
         pixels = [torch.tensor((grid / 255 - spec.mean) / np.array(spec.std)).float().flatten(0, 1) for grid in grids]

@@ -1,6 +1,7 @@
 """Bundles as MLflow models."""
 
 import os
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,21 @@ from bridgelib.inference.bundle import CAPTIONER, kind_of
 from bridgelib.inference.captioner import Captioner
 from bridgelib.inference.classifier import Classifier
 
-_NEEDS = ("huggingface-hub", "numpy", "pandas", "pillow", "pyarrow", "safetensors", "torch", "tqdm", "transformers")
+_NEEDS = (
+    "huggingface-hub",
+    "numpy",
+    "pandas",
+    "pi-heif",
+    "pillow",
+    "pyarrow",
+    "safetensors",
+    "torch",
+    "tqdm",
+    "transformers",
+)
 
 
-def log_bundle(folder: Path, name: str | None = None) -> str:
+def log_bundle(folder: Path, name: str | None = None, tags: Mapping[str, str] | None = None) -> str:
     """Log a bundle to MLflow's current store, and register it if it is given a name. Returns the model's URI."""
     kind = kind_of(folder)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -26,7 +38,8 @@ def log_bundle(folder: Path, name: str | None = None) -> str:
 
     try:
         mlflow.set_experiment("bridgelib-models")
-        with mlflow.start_run(run_name=name or kind.name, nested=True):
+        tags = {**(tags or {}), "mlflow.source.name": "bridgelib log"}  # MLflow would record this program's path.
+        with mlflow.start_run(run_name=name or kind.name, nested=True, tags=tags):
             # A loader module and the library's own code: no pickle, and nothing to find on a package index.
             logged = mlflow.pyfunc.log_model(
                 name=kind.name,
@@ -35,6 +48,7 @@ def log_bundle(folder: Path, name: str | None = None) -> str:
                 code_paths=[str(Path(__file__).parents[2])],
                 pip_requirements=[f"{need}=={metadata.version(need).partition('+')[0]}" for need in _NEEDS],
                 registered_model_name=name,
+                tags=tags,
             )
     except mlflow.MlflowException as error:
         raise BridgeError(f"MLflow did not take the model: {first_line(error)}") from error

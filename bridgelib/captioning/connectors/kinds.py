@@ -1,0 +1,23 @@
+"""The kinds of connector, by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from bridgelib.captioning.connectors.base import BaseConnector
+from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.core.errors import require_choice
+
+KINDS: dict[str, type[BaseConnector]] = {kind.kind: kind for kind in (Connector,)}
+
+
+def connector_class(kind: str) -> type[BaseConnector]:
+    require_choice("connector.kind", kind, KINDS)
+    return KINDS[kind]
+
+
+def empty_connector(kind: str, shape: Mapping[str, Any]) -> BaseConnector:
+    """One without weights. It takes no memory, and leaves the caller's random state as it is."""
+    with torch.device("meta"):
+        return connector_class(kind)(target_norm=1.0, **shape)

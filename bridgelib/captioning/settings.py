@@ -1,0 +1,97 @@
+"""The captioner's settings. They stand apart from torch, so that all are checked quickly, before any long work."""
+
+from dataclasses import dataclass
+
+from bridgelib.core.errors import BridgeError, require_at_least, require_choice
+
+STARTS = ("portal", "random")
+
+
+@dataclass
+class StatisticsSettings:
+    images: int = 1000
+    rank: int = 512
+
+    def __post_init__(self) -> None:
+        require_at_least("statistics.images", self.images, 1)
+        require_at_least("statistics.rank", self.rank, 1)
+
+
+@dataclass
+class ConnectorSettings:
+    tokens: str = "full"
+    shuffle: int = 2
+    hidden: int | None = None
+    kind: str = "mlp"
+
+    def __post_init__(self) -> None:
+        require_choice("connector.tokens", self.tokens, ("full", "low"))
+        require_at_least("connector.shuffle", self.shuffle, 1)
+        require_at_least("connector.hidden", self.hidden, 1)
+
+    @property
+    def low(self) -> bool:
+        return self.tokens == "low"
+
+
+@dataclass
+class PromptSettings:
+    text: str = "Describe the image."
+    chat_template: bool = True
+    learned: bool = True
+
+
+@dataclass
+class AlignSettings:
+    epochs: int = 6
+    lr: float = 1e-3
+
+    def __post_init__(self) -> None:
+        require_at_least("align.epochs", self.epochs, 0)
+        require_at_least("align.lr", self.lr, 0)
+
+
+@dataclass
+class TrainSettings:
+    epochs: int = 3
+    lr: float = 1e-3
+    prompt_lr: float = 1e-2
+    weight_decay: float = 0.05
+    batch_size: int = 8
+    max_tokens: int = 2048
+    activation_checkpointing: bool = False
+    mixed_modes: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "max_tokens"):
+            require_at_least(f"train.{name}", getattr(self, name), 1)
+        for name in ("lr", "prompt_lr", "weight_decay"):
+            require_at_least(f"train.{name}", getattr(self, name), 0)
+        if not 0 <= self.mixed_modes <= 1:
+            raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
+
+
+@dataclass
+class LoraSettings:
+    epochs: int = 0
+    rank: int = 8
+    lr: float = 5e-4
+
+    def __post_init__(self) -> None:
+        require_at_least("lora.epochs", self.epochs, 0)
+        require_at_least("lora.rank", self.rank, 1)
+        require_at_least("lora.lr", self.lr, 0)
+
+
+@dataclass
+class DecodeSettings:
+    beams: int = 3
+    length_penalty: float = 1.0
+    max_tokens: int | None = None
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        require_at_least("decode.beams", self.beams, 1)
+        require_at_least("decode.length_penalty", self.length_penalty, 0)
+        require_at_least("decode.max_tokens", self.max_tokens, 1)
+        require_at_least("decode.batch_size", self.batch_size, 1)

@@ -1,0 +1,98 @@
+"""From rows of named cells, whatever file they came in, to records."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bridgelib.data.readers import conversations
+from bridgelib.data.readers.cells import as_text, literal, one_image
+from bridgelib.data.readers.columns import MissingColumn, Wanted
+from bridgelib.data.record import OddRow, Reading, Record, Row
+from bridgelib.data.split_names import given_split
+
+_MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+SEVERAL_LABELS = "it has several labels, {}, and an image can have one"
+
+
+class UnknownColumn(MissingColumn):
+    """No row has the column. `rows` are there for whoever can make something else of them."""
+
+    def __init__(self, missing: MissingColumn, rows: list[dict[str, Any]]) -> None:
+        super().__init__(str(missing), missing.role)
+        self.rows = rows
+
+
+def table_records(name: str, kind: str, rows: Iterable[Row], reading: Reading) -> list[Record]:
+    """A row that cannot be used gives a record with its fault. `kind` names the file's layout."""
+    wanted, records = Wanted.of(reading), []
+    columns: dict[tuple[str, ...], dict[str, list[str]] | MissingColumn] = {}  # by header: JSON's rows can differ
+    lacking: list[tuple[str, dict[str, Any], MissingColumn]] = []
+    how = ""
+    for where, row in rows:
+        try:
+            if isinstance(row, OddRow):
+                raise row
+            if reading.role == "caption" and (turns := conversations.turns_of(row)):
+                how = how or "conversations"
+                records += conversations.conversation_records(where, row, turns, wanted, reading)
+                continue
+            if (header := tuple(row)) not in columns:
+                try:
+                    columns[header] = wanted.find(name, row)
+                except MissingColumn as missing:
+                    columns[header] = missing
+            if isinstance(found := columns[header], MissingColumn):
+                lacking.append((where, {key: cell for key, cell in row.items() if _is_small(cell)}, found))
+            else:
+                how = how or ", ".join(f'{role} from "{" ".join(own)}"' for role, own in found.items() if own)
+                records += _row_records(where, row, found, reading)
+        except OddRow as error:
+            records.append(Record(where, "", "", fault=str(error)))
+
+    if lacking and not how:
+        unknown = UnknownColumn(lacking[0][2], [row for _, row, _ in lacking])
+        if unknown.role != "label" or wanted.roles["label"] or len(classes := _marked_columns(unknown.rows)) < 2:
+            raise unknown
+        labelled = ((where, row | {"label": _marked(row, classes)}) for where, row, _ in lacking)
+        return records + table_records(name, f"{kind} with a column for each class", labelled, reading)
+    reading.layout.append(f"{name}: {kind}; {how}" if how else f"{name}: {kind}")
+    return records + [Record(where, "", "", fault=f"it has no {missing.role}") for where, _, missing in lacking]
+
+
+def _row_records(where: str, row: dict[str, Any], columns: dict[str, list[str]], reading: Reading) -> list[Record]:
+    image, path = one_image([row[column] for column in columns["image"]], reading)
+    question, split = (as_text(row[own[0]]) if (own := columns.get(role)) else "" for role in ("question", "split"))
+    texts = [text for column in columns[reading.role] for text in _texts(row[column], reading.role) if text]
+    if reading.role == "label" and len(labels := list(dict.fromkeys(texts))) > 1:
+        raise OddRow(SEVERAL_LABELS.format(" and ".join(f'"{label}"' for label in labels)))
+    return [Record(where, image, text, question, given_split(split), path) for text in texts or [""]]
+
+
+def _texts(cell: Any, role: str) -> Iterator[str]:
+    """A cell may hold a list, and an entry may be a record, as in {"answer": "two", "answer_id": 1}."""
+    if role == "label" and isinstance(cell, str) and cell.startswith(("[", "{")):
+        cell = literal(cell)
+    if isinstance(cell, dict) and (inner := Wanted({role: None}).matches(role, map(str, cell))):
+        cell = [cell[key] for key in inner]
+    if isinstance(cell, list):
+        for entry in cell:
+            yield from _texts(entry, role)
+    else:
+        yield as_text(cell)
+
+
+def _is_small(cell: Any) -> bool:
+    """Not an image's bytes, which must not pile up in memory."""
+    return not isinstance(cell.get("bytes") if isinstance(cell, dict) else cell, bytes)
+
+
+def _marked_columns(rows: list[dict[str, Any]]) -> list[str]:
+    """The columns of a one-hot table: those that hold only 0 and 1."""
+    return [
+        column
+        for column in rows[0]
+        if column and all(str(row.get(column, "")).strip().lower() in _MARKS for row in rows)
+    ]
+
+
+def _marked(row: dict[str, Any], classes: list[str]) -> list[str]:
+    return [name for name in classes if _MARKS[str(row.get(name, "")).strip().lower()]]

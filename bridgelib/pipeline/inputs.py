@@ -1,0 +1,91 @@
+"""The user's data, as the stages find it."""
+
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.files import Files
+from bridgelib.core.formats import write_bytes
+from bridgelib.data.settings import DEMO, DataSettings
+from bridgelib.pipeline import paths
+from bridgelib.pipeline.code import code_digest, read_modules
+from bridgelib.pipeline.declaration import outputs
+from bridgelib.pipeline.memo import Memo
+from bridgelib.pipeline.params import checked_params
+from bridgelib.pipeline.paths import Task
+
+if TYPE_CHECKING:
+    from bridgelib.data.sources import Source
+
+_PATHS = ("captions", "images", "classes", "class_names")
+
+
+def source_digest(task: Task, data: DataSettings) -> str | None:
+    """Of what the task's reader reads; None if the task is off. The reader runs only if what it saw has changed."""
+    if not data.uses(given := getattr(data, task.name)):
+        return None
+    if given == DEMO:
+        note_images(task, task.demo / "images" if task == paths.CAPTIONS else task.demo)
+        return DEMO
+
+    def look(files: Files) -> dict[str, str]:
+        source = read(task, data, files, unpacks=False)
+        return {"digest": source.digest(), "root": source.root}
+
+    key = [asdict(_reachable(data)), os.getcwd(), code_digest("bridgelib.data.sources", read_modules())]
+    found = memo(task, data).recall(key, look)
+    note_images(task, found["root"])
+    return str(found["digest"])
+
+
+def memo(task: Task, data: DataSettings) -> Memo:
+    given = os.path.abspath(os.path.expanduser(getattr(_reachable(data), task.name)))
+    # A search for images must not stray into the pipeline's own outputs.
+    return Memo(task.name, given, hidden=[str(root / out) for out in outputs() for root in (Path.cwd(), paths.ROOT)])
+
+
+def read(task: Task, data: DataSettings, files: Files, *, unpacks: bool) -> "Source":
+    from bridgelib.data.record import Reading
+    from bridgelib.data.sources import read_source
+
+    data = _reachable(data)
+    reading = Reading(task.name, data, task.unpacked.absolute(), files, unpacks)
+    source = read_source(Path(getattr(data, task.name)), reading)
+    seen = (os.path.dirname(path) for path, state in files.seen["states"].items() if state.startswith("file"))
+    for folder in map(Path, map(os.path.realpath, set(seen))):
+        if out := next((out for out in outputs() if folder.is_relative_to(out.resolve())), None):
+            raise BridgeError(
+                f"data.{task.name} reads from {out}, which DVC deletes before a stage. Copy it elsewhere."
+            )
+    return source
+
+
+def images_folder(task: Task) -> Path:
+    """Where a corpus's file names start from. It differs between machines, so no output holds it."""
+    if not _note(task).exists():
+        source_digest(task, checked_params().data)
+    return Path(os.fsdecode(_note(task).read_bytes()))
+
+
+def note_images(task: Task, folder: str | Path) -> None:
+    write_bytes(_note(task), os.fsencode(folder))
+
+
+def _note(task: Task) -> Path:
+    return Path(paths.WORK.name, f"{task.name}-folder")  # An experiment's copy of the project has its own.
+
+
+def _reachable(data: DataSettings) -> DataSettings:
+    """Experiments and `bridgelib verify` run in a copy of the project. Data that it lacks is read from the original."""
+    original = Path(os.environ.get("BRIDGELIB_DATA_ROOT", paths.ROOT))
+
+    def lacking(path: str | None) -> bool:
+        if not path or path == DEMO or original == Path.cwd():
+            return False
+        return (original / path).exists() and (os.path.normpath(path).startswith("..") or not os.path.exists(path))
+
+    given = {key: getattr(data, key) for key in _PATHS}
+    moved: dict[str, Any] = {key: str(original / path) for key, path in given.items() if lacking(path)}
+    return replace(data, **moved)

@@ -1,0 +1,34 @@
+"""What the two extraction stages do."""
+
+from dataclasses import dataclass
+
+from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.encoder.spec import EncoderSpec
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.runtime import take_over_process
+from bridgelib.core.settings import RuntimeSettings
+from bridgelib.data.corpus import load_images
+from bridgelib.data.features.extraction import extract, pool_key
+from bridgelib.data.features.store import FeatureStore
+from bridgelib.pipeline import paths, work
+from bridgelib.pipeline.code import encoding_key
+from bridgelib.pipeline.inputs import images_folder
+from bridgelib.pipeline.stage import Job, Metrics
+
+
+@dataclass
+class Settings:
+    features: FeatureSettings
+    runtime: RuntimeSettings
+
+
+def extract_task(task: paths.Task, settings: Settings, job: Job, *, patches: bool) -> Metrics:
+    spec, root = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features), images_folder(task)
+    images = {image.hash: root / image.file for image in load_images(task.corpus)}
+    runtime, code = take_over_process(settings.runtime, job.ranks), encoding_key()
+    encoded = extract(images, spec, runtime, task.features, work.FEATURE_POOL / code, patches=patches)
+    if job.ranks.is_main:
+        shards = [shard["md5"] for shard in FeatureStore(task.features).shards]
+        pool = f"{code}/{pool_key(spec, runtime, patches=patches)}"
+        work.ENCODING.save_json(task.encoding, {"pool": pool, "shards": shards})
+    return {"images": len(images), "encoded": encoded}

@@ -1,0 +1,71 @@
+"""Digests of what DVC cannot take as a dependency: users' data and models, code without its comments, and packages.
+
+The first stage always runs, and writes each digest as a small file. The other stages depend on those files, so DVC
+never handles a user's own. Run as a module, this prints each file's MD5 and writes none.
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bridgelib.backbones.pinning import folder_revision
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import json_bytes
+from bridgelib.pipeline import inputs, own_stages, paths
+from bridgelib.pipeline.code import code_digest, read_modules
+from bridgelib.pipeline.declaration import declarations
+from bridgelib.pipeline.memo import Memo
+from bridgelib.pipeline.params import checked_params
+from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.program import clear_errors
+
+# The line that `bridgelib init` writes. A requirement on a Git commit has its version in a comment.
+PIN = re.compile(r"^bridgelib\b.*?(?:==|  # )(\d\S*).*$", re.MULTILINE)
+
+
+def digests() -> dict[Path, bytes]:
+    """Each file's content. Settings are checked on the way."""
+    _require_pinned_release()
+    own_stages.require_keys_are_read()
+    params, modules = checked_params(), read_modules()
+    found: dict[Path, Any] = {task.watched: {"source": inputs.source_digest(task, params.data)} for task in paths.TASKS}
+    found[paths.WATCHED_ENCODER] = _model(Preset.named("encoder", params.encoder))
+    found[paths.WATCHED_LM] = _model(Preset.named("lm", params.lm)) if params.data.uses(params.data.captions) else {}
+    found[paths.WATCHED_OWN_STAGES] = {"inputs": own_stages.inputs_digest()}
+    for name in declarations().keys() - {"watch"}:
+        found[paths.WATCHED_CODE / f"{name}.json"] = code_digest(f"stages.{name}", modules)
+    return {path: json_bytes(content) for path, content in found.items()}
+
+
+def _model(preset: Preset) -> dict[str, Any]:
+    """A folder's path is among the params, and only what it holds is added here."""
+    if not (folder := Path(preset.id).expanduser().absolute()).is_dir():
+        return asdict(preset)
+    revision = Memo("model", str(folder)).recall(None, lambda files: folder_revision(folder, files))
+    return {"revision": revision, "min_row_norm": preset.min_row_norm}
+
+
+def _require_pinned_release() -> None:
+    """A project's dvc.yaml and params.yaml are those of one release."""
+    pin = PIN.search(paths.REQUIREMENTS.read_text("utf-8", "replace")) if paths.REQUIREMENTS.exists() else None
+    if pin and pin[1] != (installed := metadata.version("bridgelib")):
+        raise BridgeError(
+            f"This project is for bridgelib {pin[1]}, and {installed} is installed. Run `bridgelib upgrade` to move "
+            f"the project to it, or `pip install -r {paths.REQUIREMENTS}` to stay."
+        )
+
+
+if __name__ == "__main__":
+    with clear_errors("watch"):
+        print(
+            json.dumps(
+                {
+                    str(path): hashlib.md5(content, usedforsecurity=False).hexdigest()
+                    for path, content in digests().items()
+                }
+            )
+        )
