@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.core.memory import release_freed_memory
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
@@ -65,10 +66,12 @@ def load_image(source: ImageSource, least_side: int | None = None) -> Image.Imag
             return _as_shown(source, least_side)
         file = io.BytesIO(source) if isinstance(source, bytes) else source
         with Image.open(file, formats=list(_DECODERS)) as image, _budget.reserved(_draft(image, least_side)):
-            shown = _as_shown(image, least_side)
-            if shown is not image:
-                image.close()  # Its memory must be free before another thread is let in.
-            return shown
+            try:
+                return _as_shown(image, least_side)
+            finally:
+                if _is_large(image):  # Its memory must be free before another thread is let in.
+                    image.close()
+                    release_freed_memory()
     except FileNotFoundError as error:
         raise UnreadableImage(source, "is missing") from error
     except UnidentifiedImageError as error:
@@ -87,7 +90,7 @@ def _draft(image: Image.Image, least_side: int | None) -> int:
         image.draft(None, (least_side, least_side))
     decoded = image.width * image.height
     needed += decoded * _DECODERS.get(str(image.format), _DECODERS["JPEG"])
-    if decoded <= _LARGE_PIXELS:
+    if not _is_large(image):
         return needed + decoded * _CONVERSION_BYTES
     needed += _STRIP_PIXELS * _CONVERSION_BYTES + 4 * decoded // _reduction(image, least_side) ** 2
     if needed > _MEMORY_BYTES:
@@ -98,6 +101,10 @@ def _draft(image: Image.Image, least_side: int | None) -> int:
     return needed
 
 
+def _is_large(image: Image.Image) -> bool:
+    return image.width * image.height > _LARGE_PIXELS
+
+
 def _reduction(image: Image.Image, least_side: int | None) -> int:
     return max(1, min(image.size) // least_side) if least_side else 1
 
@@ -105,7 +112,7 @@ def _reduction(image: Image.Image, least_side: int | None) -> int:
 def _as_shown(image: Image.Image, least_side: int | None) -> Image.Image:
     image.load()
     white = max(1.0, float(image.getextrema()[1])) if image.mode == "F" else 65535  # type: ignore[arg-type]
-    if image.width * image.height <= _LARGE_PIXELS:
+    if not _is_large(image):
         shown = _in_srgb(image, white)
     else:
         factor = _reduction(image, least_side)

@@ -19,6 +19,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so each would hold its largest picture."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def if_out_of_memory(advice: str) -> Iterator[None]:
     try:

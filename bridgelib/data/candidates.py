@@ -29,7 +29,7 @@ class Tables:
 
 def read_table(path: Path, images: Path | None, top: Path | None, reading: Reading) -> list[Record]:
     name = str(path.relative_to(top)) if top else path.name
-    records = table_records(name, *tables.table_rows(path, Wanted.of(reading), reading), reading)
+    records = table_records(name, tables.table_rows(path, Wanted.of(reading), reading), reading)
     locate(records, path, images, top, reading.files)
     return records
 

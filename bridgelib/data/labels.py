@@ -48,7 +48,7 @@ def read_names(table: Path, reading: Reading) -> dict[str, str]:
     """From a table of label and name: the names, by folded label."""
     wanted = Wanted({"label": None, "name": None})
     given: dict[str, str] = {}
-    for where, row in table_rows(table, wanted, reading)[1]:
+    for where, row in table_rows(table, wanted, reading).rows:
         try:
             if isinstance(row, OddRow):
                 raise row

@@ -48,7 +48,9 @@ class Index:
         """`within` keeps to folders of that name."""
         found = self._table(_folded, within).get(_folded(name))
         if not found and not is_image_name(name):
-            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(name.lstrip("0"))
+            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(
+                name.removesuffix(".0").lstrip("0")
+            )
         elif not found and _UPLOAD.match(name):
             found = self._table(_as_uploaded, within).get(_as_uploaded(_UPLOAD.sub("", name)))
         matches: Matches = {}

@@ -1,11 +1,11 @@
 """What every reader is given, and what it yields."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.files import Files
@@ -30,6 +30,12 @@ class OddRow(BridgeError):
 
 # A row's place, and its cells by column.
 Row = tuple[str, dict[str, Any] | OddRow]
+
+
+class Table(NamedTuple):
+    kind: str  # what a summary calls its layout
+    rows: Iterable[Row]
+    usual_columns: bool = False  # whether its reader has named them
 
 
 @dataclass

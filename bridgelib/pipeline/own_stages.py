@@ -62,8 +62,8 @@ def inputs_digest() -> str | None:
 
 
 def params() -> dict[str, Any]:
-    """Those that they declare. One from a file of their own has that file's name before it."""
-    found: dict[str, Any] = {}
+    """One from a file of their own has that file's name before it."""
+    found = flattened(read_params())
     for dep in (dep for stage in _stages() for dep in stage.params if dep.exists):
         path = os.path.relpath(dep.fs_path)
         found |= flattened(dep.read_params(flatten=False), "" if path == str(paths.PARAMS) else f"{path}/")
@@ -83,7 +83,7 @@ def log_metrics(taken: set[str], log: Callable[[dict[str, float]], None]) -> Non
     root, shown = Path.cwd(), _repo().metrics.show().get("", {}).get("data", {})
     if not (files := {root / name for name in shown} - {root / paths.METRICS}):
         return
-    changed = [stage for stage in _stages() if stage.changed_stage() or stage.changed_deps() or stage.changed_outs()]
+    changed = list(filter(_will_run, _stages()))
     stale = {Path(out.fs_path) for stage in changed for out in stage.outs}
     began, found = (root / paths.WATCHED).stat().st_ctime if changed else 0, {}
 
@@ -109,6 +109,11 @@ def log_metrics(taken: set[str], log: Callable[[dict[str, float]], None]) -> Non
             log(_named(found, taken, root))
         finally:
             os._exit(0)
+
+
+def _will_run(stage: Any) -> bool:
+    """`stage.changed()` would say the same, but it needs DVC's lock."""
+    return bool(stage.always_changed or stage.changed_stage() or any(one.status() for one in stage.deps + stage.outs))
 
 
 def _named(found: dict[Path, dict[str, Any]], taken: set[str], root: Path) -> dict[str, float]:

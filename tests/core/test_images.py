@@ -141,7 +141,8 @@ def test_eight_huge_pictures_at_once_take_under_2_gb(tmp_path):
     Image.new("RGBA", (13_000, 13_000), (9, 99, 199, 128)).save(tmp_path / "huge.png", compress_level=1)
     script = (
         "import sys, concurrent.futures as f; from bridgelib.core.images import load_image; "
-        "list(f.ThreadPoolExecutor(8).map(load_image, sys.argv[1:] * 8, [672] * 8)); print(open('/proc/self/status').read())"
+        "list(f.ThreadPoolExecutor(8).map(load_image, sys.argv[1:] * 8, [672] * 8)); "
+        "print(open('/proc/self/status').read())"
     )
     status = subprocess.check_output([sys.executable, "-c", script, tmp_path / "huge.png"], text=True)
     assert 0.6e6 < int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 2e6

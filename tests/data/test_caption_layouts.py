@@ -71,6 +71,7 @@ CAPTION_FILES = {
     + table(r"C:\b\{n}.png,Photo {n}.", numbers=range(3, 6)),
     "urls.csv": table("s3://bucket/pics/{n}.png,Photo {n}."),
     "ids.csv": table("{n},Photo {n}.", "image_id,caption"),
+    "float-ids.csv": table("{n}.0,Photo {n}.", "image_id,caption"),
     "list.csv": table("{n}.png,['Photo {n}.']"),
     "records.csv": table("{n}.png,\"[{{'raw': 'Photo {n}.', 'id': 1}}]\"", "image,sentences"),
     "space.token": "0.png#0 Photo 0.\n" + lines(f"{n}.png#0\tPhoto {n}." for n in range(1, 6)),

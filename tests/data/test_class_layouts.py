@@ -246,3 +246,10 @@ def test_a_latin_1_name_is_an_odd_file(tmp_path):
     prepared = read("classes", tmp_path, on_error="skip")
     prepared.corpus.save(tmp_path / ".corpus")
     assert (len(prepared.corpus.images), len(prepared.corpus.notes["left_out"])) == (6, 1)
+
+
+@pytest.mark.parametrize("marks", ["is_train,is_valid", "indoors,blurred"])
+def test_facts_about_an_image_are_no_one_hot_classes(tmp_path, marks):
+    rows = [f"{n}.png,{PETS[n % 2]},{n % 2},{1 - n % 2 if '_' in marks else n // 4}" for n in range(8)]
+    with pytest.raises(BridgeError, match="Set data.columns.label"):
+        found(tmp_path, images("", count=8) | {"t.csv": lines([f"image,dx,{marks}", *rows])}, "t.csv")

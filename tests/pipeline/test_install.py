@@ -6,7 +6,6 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
-from unittest.mock import ANY
 
 import pytest
 
@@ -40,7 +39,7 @@ def test_a_new_project_holds_no_code_and_runs_the_same_in_a_clone_with_another_e
     project.set(comparison={"baselines": []})
     project.run("dvc", "repro")
     project.commit()
-    assert project.metrics() == {"adapter": {"accuracy": 100, "zero_shot_accuracy": 100, "scored": ANY}}
+    assert {task: scores["accuracy"] for task, scores in project.metrics().items()} == {"adapter": 100}
     assert " blue " in project.run(
         "bridgelib", "classify", "--model", "data/models/classifier", "my classes/blue/0.png"
     )

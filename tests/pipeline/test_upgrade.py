@@ -74,7 +74,7 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
     )
     assert stages["track"]["deps"][-1] == "count.txt"
     assert "0.25" in (old.folder / "conf/lm/jais3-0.9b.yaml").read_text()
-    assert sorted(path.name for path in old.folder.rglob("*.py")) == ["count.py", "lora.py"]
+    assert sorted(path.name for path in old.folder.rglob("*.py")) == ["__init__.py", "count.py", "lora.py"]
     assert not (old.folder / ".links").exists()
     assert contents(released.folder.parent / "classes") == photos
     assert "already at" in old.run("bridgelib", "upgrade")

@@ -14,9 +14,9 @@ from bridgelib.data.record import Reading
 _USUAL = {
     "image": (
         "image",
-        "(image|img|photo)?(file|path|name|filename|filepath)",
+        "(image|img|photo)?(file|path|filename|filepath)|(image|img|photo)name",
         "images|img|photo|picture|jpg|png|(file|image)(path|name)s",
-        "(image|img)id",
+        "name|(image|img)id",
     ),
     "caption": (
         r"captions?\d*",
@@ -63,6 +63,10 @@ class Wanted:
     def of(cls, reading: Reading) -> Self:
         roles = ("image", reading.role, "split", *(["question"] if reading.role == "caption" else []))
         return cls({role: getattr(reading.settings.columns, role) for role in roles})
+
+    def usual(self) -> Self:
+        """For a layout that has names of its own. The user's may be meant for the other task's table."""
+        return type(self)(dict.fromkeys(self.roles))
 
     @property
     def required(self) -> list[str]:

@@ -35,12 +35,14 @@ def conversation_records(
         elif speaker == "assistant":
             pairs.append(("\n".join(filter(None, asked)), text))
             asked = []
-    given = [row[column] for column in wanted.matches("image", row) if row[column]]
+    given = [
+        row[column] for column in wanted.matches("image", row) or wanted.usual().matches("image", row) if row[column]
+    ]
     image, path = one_image(given or shown, reading)
     if not image:
         reading.left_out.append(f"{where}: the conversation has no image.")
         return []
-    split = given_split("".join(as_text(row[column]) for column in wanted.matches("split", row)[:1]))
+    split = given_split(as_text(row.get(wanted.roles["split"] or "split")))
     return [Record(where, image, answer, question, split, path) for question, answer in pairs or [("", "")]]
 
 

@@ -11,7 +11,7 @@ from bridgelib.core.errors import BridgeError, first_line
 from bridgelib.core.images import is_image_name
 from bridgelib.data.readers.cells import as_list
 from bridgelib.data.readers.columns import MissingColumn, Wanted
-from bridgelib.data.record import OddRow, Reading, Row
+from bridgelib.data.record import OddRow, Reading, Row, Table
 from bridgelib.data.split_names import split_mentioned, split_named
 
 _VQA_HALVES = {"questions": "annotations", "annotations": "questions"}
@@ -28,12 +28,11 @@ def json_lines(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
                     yield where, OddRow(f"it is not valid JSON: {first_line(error)}")
 
 
-def json_rows(path: Path, wanted: Wanted, reading: Reading) -> tuple[str, Iterator[Row]]:
-    """The layout's name, and its rows."""
+def json_rows(path: Path, wanted: Wanted, reading: Reading) -> Table:
     content = _read(path, reading)
     match content:
         case list():
-            return "a list of records", _records(path.name, content, wanted, reading)
+            return Table("a list of records", _records(path.name, content, wanted, reading))
         case {"images": list(), "annotations": list()}:
             kind, rows = "COCO captions", _coco(path.name, content, reading.role)
         case {"images": [{"sentences": _}, *_]}:
@@ -46,7 +45,7 @@ def json_rows(path: Path, wanted: Wanted, reading: Reading) -> tuple[str, Iterat
             return _from_object(path, content, wanted, reading)
         case _:
             raise MissingColumn(f"{path.name} holds neither a list of records nor an object.", "image")
-    return kind, _with_clear_errors(path.name, kind, rows)
+    return Table(kind, _with_clear_errors(path.name, kind, rows), usual_columns=True)
 
 
 def _read(path: Path, reading: Reading, hook: Callable[[list[tuple[str, Any]]], Any] | None = None) -> Any:
@@ -95,15 +94,15 @@ def _label_studio(data: dict[str, Any], annotations: list[Any], wanted: Wanted, 
     return data | ({role: next(iter(controls.values()))} if len(controls) == 1 else controls)
 
 
-def _from_object(path: Path, content: dict[str, Any], wanted: Wanted, reading: Reading) -> tuple[str, Iterator[Row]]:
+def _from_object(path: Path, content: dict[str, Any], wanted: Wanted, reading: Reading) -> Table:
     """Records under one key or under each split's name, the images of each class, or what each image has."""
     lists = {key: rows for key, rows in content.items() if isinstance(rows, list) and rows}
     tables = {key: rows for key, rows in lists.items() if isinstance(rows[0], dict) and not is_image_name(key)}
     if len(tables) > 1 and all(map(split_named, tables)):
         records = [{"split": key} | row if isinstance(row, dict) else row for key in tables for row in tables[key]]
-        return "a list of records for each split", _records(path.name, records, wanted, reading)
+        return Table("a list of records for each split", _records(path.name, records, wanted, reading))
     if len(tables) == 1:
-        return "a list of records", _records(path.name, next(iter(tables.values())), wanted, reading)
+        return Table("a list of records", _records(path.name, next(iter(tables.values())), wanted, reading))
 
     keyed_by_image = any(map(is_image_name, content))
     has_records = any(isinstance(value, dict) and wanted.matches("image", value) for value in content.values())
@@ -113,14 +112,18 @@ def _from_object(path: Path, content: dict[str, Any], wanted: Wanted, reading: R
     image, text = (wanted.roles[role] or role for role in ("image", reading.role))
     if reading.role == "label" and not keyed_by_image and any(len(names) > 1 for names in lists.values()):
         members = ((key, name) for key, names in lists.items() for name in names)
-        return "each class's images", ((f'{path.name}, "{key}"', {image: name, text: key}) for key, name in members)
+        return Table(
+            "each class's images", ((f'{path.name}, "{key}"', {image: name, text: key}) for key, name in members)
+        )
 
     def row(key: str, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             return {image: key, text: value}
         return value if has_records and not keyed_by_image else value | {image: key}
 
-    return "an object keyed by image", ((f'{path.name}, "{key}"', row(key, value)) for key, value in content.items())
+    return Table(
+        "an object keyed by image", ((f'{path.name}, "{key}"', row(key, value)) for key, value in content.items())
+    )
 
 
 def _without_repeats(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """From rows of named cells, whatever file they came in, to records."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from bridgelib.data.readers import conversations
 from bridgelib.data.readers.cells import as_text, literal, one_image
 from bridgelib.data.readers.columns import MissingColumn, Wanted
-from bridgelib.data.record import OddRow, Reading, Record, Row
+from bridgelib.data.record import OddRow, Reading, Record, Table
 from bridgelib.data.split_names import given_split
 
 _MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_SPLIT_MARK = re.compile(r"is[\W_]?(train|val|test)\w*", re.IGNORECASE)
 SEVERAL_LABELS = "it has several labels, {}, and an image can have one"
 
 
@@ -21,13 +23,13 @@ class UnknownColumn(MissingColumn):
         self.rows = rows
 
 
-def table_records(name: str, kind: str, rows: Iterable[Row], reading: Reading) -> list[Record]:
-    """A row that cannot be used gives a record with its fault. `kind` names the file's layout."""
-    wanted, records = Wanted.of(reading), []
+def table_records(name: str, table: Table, reading: Reading) -> list[Record]:
+    """A row that cannot be used gives a record with its fault."""
+    wanted, records = Wanted.of(reading).usual() if table.usual_columns else Wanted.of(reading), []
     columns: dict[tuple[str, ...], dict[str, list[str]] | MissingColumn] = {}  # by header: JSON's rows can differ
     lacking: list[tuple[str, dict[str, Any], MissingColumn]] = []
     how = ""
-    for where, row in rows:
+    for where, row in table.rows:
         try:
             if isinstance(row, OddRow):
                 raise row
@@ -53,8 +55,8 @@ def table_records(name: str, kind: str, rows: Iterable[Row], reading: Reading) -
         if unknown.role != "label" or wanted.roles["label"] or len(classes := _marked_columns(unknown.rows)) < 2:
             raise unknown
         labelled = ((where, row | {"label": _marked(row, classes)}) for where, row, _ in lacking)
-        return records + table_records(name, f"{kind} with a column for each class", labelled, reading)
-    reading.layout.append(f"{name}: {kind}; {how}" if how else f"{name}: {kind}")
+        return records + table_records(name, Table(f"{table.kind} with a column for each class", labelled), reading)
+    reading.layout.append(f"{name}: {table.kind}" + f"; {how}" * bool(how))
     return records + [Record(where, "", "", fault=f"it has no {missing.role}") for where, _, missing in lacking]
 
 
@@ -86,12 +88,11 @@ def _is_small(cell: Any) -> bool:
 
 
 def _marked_columns(rows: list[dict[str, Any]]) -> list[str]:
-    """The columns of a one-hot table: those that hold only 0 and 1."""
-    return [
-        column
-        for column in rows[0]
-        if column and all(str(row.get(column, "")).strip().lower() in _MARKS for row in rows)
-    ]
+    """The classes of a one-hot table. Beside other columns, those of 0 and 1 may only be facts about the image."""
+    names = [column for column in rows[0] if column and not _SPLIT_MARK.fullmatch(column)]
+    marked = [column for column in names if all(str(row.get(column, "")).strip().lower() in _MARKS for row in rows)]
+    one_each = 2 * sum(len(_marked(row, marked)) == 1 for row in rows) > len(rows)
+    return marked if one_each or len(marked) == len(names) - 1 else []
 
 
 def _marked(row: dict[str, Any], classes: list[str]) -> list[str]:

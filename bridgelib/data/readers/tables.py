@@ -11,7 +11,7 @@ from bridgelib.data.readers.delimited import delimited_rows, spreadsheet_rows
 from bridgelib.data.readers.json_files import json_lines, json_rows
 from bridgelib.data.readers.parquet import parquet_rows
 from bridgelib.data.readers.tars import tar_rows
-from bridgelib.data.record import Reading, Row
+from bridgelib.data.record import Reading, Row, Table
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 # By the ends of files' names: what a summary calls such a file, and its reader.
@@ -25,18 +25,18 @@ READERS: dict[tuple[str, ...], tuple[str, Callable[[Path, Wanted, Reading], Iter
 SUFFIXES = (".json", *(suffix for suffixes in READERS for suffix in suffixes))
 
 
-def table_rows(path: Path, wanted: Wanted, reading: Reading) -> tuple[str, Iterable[Row]]:
-    """The name of the file's layout, and its rows. A file of no known kind is taken for delimited text."""
+def table_rows(path: Path, wanted: Wanted, reading: Reading) -> Table:
+    """A file of no known kind is taken for delimited text."""
     name = path.name.lower()
     for suffixes, (kind, reader) in READERS.items():
         if name.endswith(suffixes):
-            return kind, reader(path, wanted, reading)
+            return Table(kind, reader(path, wanted, reading))
     if name.endswith(".json"):
         return json_rows(path, wanted, reading)
     if is_cub(path, reading):
-        return "CUB's lists", cub_rows(path.parent, reading)
+        return Table("CUB's lists", cub_rows(path.parent, reading), usual_columns=True)
     if name.endswith((".zip", ".gz", ".7z", ".rar")):
         raise BridgeError(f"{path.name} cannot be read as it is. Unpack it.")
     if is_image_name(name):
         raise BridgeError(f"{path.name} is an image. Name the table or the folder that describes the images.")
-    return "a table", delimited_rows(path, wanted, reading)
+    return Table("a table", delimited_rows(path, wanted, reading))
