@@ -57,35 +57,36 @@ stages:
   align:
     cmd: python -m bridgelib stage align
     params: [align, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [data/watched/code/align.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
-           data/models/initial.safetensors]
+    deps: [data/watched/code/align.json, data/backbones/lm.json, data/corpus/captions/digest.json,
+           data/features/captions, data/models/initial.safetensors]
     outs: [data/models/aligned.safetensors, data/results/align-curve.json, data/machines/align.json]
 
   train:
     cmd: python -m bridgelib stage train
     params: [train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [data/watched/code/train.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
-           data/models/aligned.safetensors]
+    deps: [data/watched/code/train.json, data/backbones/lm.json, data/corpus/captions/digest.json,
+           data/features/captions, data/models/aligned.safetensors]
     outs: [data/models/trained, data/results/train-curve.json, data/machines/train.json]
 
   lora:
     cmd: python -m bridgelib stage lora
     params: [lora, train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
-    deps: [data/watched/code/lora.json, data/backbones/lm.json, data/corpus/captions, data/features/captions,
-           data/models/trained]
+    deps: [data/watched/code/lora.json, data/backbones/lm.json, data/corpus/captions/digest.json,
+           data/features/captions, data/models/trained]
     outs: [data/models/tuned, data/results/lora-curve.json, data/machines/lora.json]
 
   bundle_captioner:
     cmd: python -m bridgelib stage bundle_captioner
     params: [decode, connector, init, align, train, lora]
     deps: [data/watched/code/bundle_captioner.json, data/backbones/encoder.json, data/backbones/lm.json,
-           data/corpus/captions, data/models/tuned, data/results/train-curve.json, data/results/lora-curve.json]
+           data/corpus/captions/digest.json, data/models/tuned, data/results/train-curve.json,
+           data/results/lora-curve.json]
     outs: [data/models/captioner, data/machines/bundle_captioner.json]
 
   evaluate_captions:
     cmd: python -m bridgelib stage evaluate_captions
     params: [decode, connector, train.max_tokens, trust_remote_code, runtime.device, runtime.precision]
-    deps: [data/watched/code/evaluate_captions.json, data/backbones/lm.json, data/corpus/captions,
+    deps: [data/watched/code/evaluate_captions.json, data/backbones/lm.json, data/corpus/captions/digest.json,
            data/features/captions, data/models/captioner]
     outs: [data/results/captions.json, data/machines/evaluate_captions.json]
 
@@ -104,14 +105,15 @@ stages:
   fit_adapter:
     cmd: python -m bridgelib stage fit_adapter
     params: [adapter, seed]
-    deps: [data/watched/code/fit_adapter.json, data/corpus/classes, data/features/classes,
+    deps: [data/watched/code/fit_adapter.json, data/corpus/classes/digest.json, data/features/classes,
            data/features/anchors.safetensors]
     outs: [data/models/classifier, data/machines/fit_adapter.json]
 
   evaluate_adapter:
     cmd: python -m bridgelib stage evaluate_adapter
     params: [adapter, comparison, seed]
-    deps: [data/watched/code/evaluate_adapter.json, data/corpus/classes, data/features/classes, data/models/classifier]
+    deps: [data/watched/code/evaluate_adapter.json, data/corpus/classes/digest.json, data/features/classes,
+           data/models/classifier]
     outs: [data/results/classes.json, data/machines/evaluate_adapter.json]
 
   report:
@@ -130,9 +132,9 @@ stages:
     cmd: python -m bridgelib stage track
     params: *all_params
     deps: [data/watched/code/track.json, data/watched/own-stages.json, data/backbones/lm.json,
-           data/backbones/encoder.json, data/corpus/captions, data/corpus/classes, data/results/align-curve.json,
-           data/results/train-curve.json, data/results/lora-curve.json, data/reports/metrics.json,
-           data/reports/report.html]
+           data/backbones/encoder.json, data/corpus/captions/digest.json, data/corpus/classes/digest.json,
+           data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
+           data/reports/metrics.json, data/reports/report.html]
     outs:
       # `persist` keeps this out of the run cache, so an experiment that DVC restores is logged too.
       - data/tracked.txt: {persist: true}

@@ -10,14 +10,19 @@ from typing import Any
 
 from bridgelib.core.formats import file_digest
 
-_FILE, _FOLDER, _UNSETTLED = "file", "folder", " unsettled"
-# A file that is written again this soon can keep its times: FAT counts them in steps of two seconds.
-_SETTLING_NS = 2 * 10**9
+_FILE, _FOLDER = "file", "folder"
+# A file that is written again within one tick of its file system's clock keeps its times.
+_TICK_SECONDS, _TICK_WITHOUT_FRACTIONS = 0.02, 2.0
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder was left by an operating system or a tool."""
     return name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
+
+
+def is_environment(names: Collection[str]) -> bool:
+    """Whether a folder with these in it is a Python environment, whose packages bring pictures and tables."""
+    return "pyvenv.cfg" in names
 
 
 class Files:
@@ -52,8 +57,7 @@ class Files:
         if path not in hashes:
             if not self.is_file(path):
                 return None
-            state = self._look(path)
-            same = self._earlier["states"].get(path) == state and not state.endswith(_UNSETTLED)
+            same = self._earlier["states"].get(path) == self._look(path)
             try:
                 hashes[path] = (same and self._earlier["hashes"].get(path)) or file_digest(path)
             except OSError:
@@ -68,11 +72,11 @@ class Files:
         return self._listings[folder]
 
     def under(self, folder: str | Path) -> list[str]:
-        """Every file at any depth, through linked folders too, by its path below `folder`."""
+        """Every file at any depth, by its path below `folder`. Links are followed, unless they lead back up."""
 
         def walk(path: str, prefix: str, ancestors: tuple[Path, ...]) -> list[str]:
             real, found = Path(path).resolve(), []
-            if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # a link that leads back up
+            if any(ancestor.is_relative_to(real) for ancestor in ancestors) or is_environment(self.listing(path)):
                 return []
             os.scandir(path).close()  # A folder that may not be read must not pass for an empty one.
             for name, is_folder in self.listing(path).items():
@@ -85,7 +89,7 @@ class Files:
 
     def _look(self, path: str) -> str:
         if (state := self.seen["states"].get(path)) is None:
-            state = self.seen["states"][path] = _state(path, unsettled_after=time.time_ns() - _SETTLING_NS)
+            state = self.seen["states"][path] = _state(path)
         return state
 
     def _list(self, folder: str) -> dict[str, bool]:
@@ -101,7 +105,7 @@ def _leads_to_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def _state(path: str, unsettled_after: float = float("inf")) -> str:
+def _state(path: str) -> str:
     """The change time is in it, because a copy can keep the size and the modification time of what it replaces."""
     try:
         found = os.stat(path)
@@ -109,8 +113,11 @@ def _state(path: str, unsettled_after: float = float("inf")) -> str:
         return ""
     if not stat.S_ISREG(found.st_mode):
         return _FOLDER if stat.S_ISDIR(found.st_mode) else ""
-    state = f"{_FILE} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}"
-    return state + _UNSETTLED if found.st_ctime_ns > unsettled_after else state
+    # What is read after the tick has passed cannot change again under this state.
+    tick = _TICK_SECONDS if found.st_ctime_ns % 10**9 else _TICK_WITHOUT_FRACTIONS
+    if 0 <= (age := time.time() - found.st_ctime) < tick:
+        time.sleep(tick - age)
+    return f"{_FILE} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}"
 
 
 def _summary(listing: dict[str, bool]) -> str:

@@ -78,7 +78,7 @@ def load_image(source: ImageSource, least_side: int | None = None) -> Image.Imag
         raise UnreadableImage(source, f"is empty, or is none of {', '.join(_DECODERS)}") from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(source, f"is too large: {first_line(error).partition(', could')[0]}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except Exception as error:  # Each codec fails in its own way on a damaged file.
         raise UnreadableImage(source, f"cannot be read: {first_line(error)}") from error
 
 

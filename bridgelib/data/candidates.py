@@ -69,9 +69,10 @@ def read_tables(source: Path, names: list[str], images: Path | None, reading: Re
         except MissingColumn as error:
             found.refused[name] = error
     reading.guessing, found.read = False, dict(sorted(found.read.items()))
+    splits = set(map(split_mentioned, found.read))
     for name, missing in found.refused.items() if found.read else ():
         # A test table often has no answers. Any other split that went missing would change the result unseen.
-        if split_mentioned(name) in {"train", "val"} - set(map(split_mentioned, found.read)):
+        if splits != {None} and split_mentioned(name) in {"train", "val"} - splits:
             raise missing
         reading.left_out.append(f"{name} is not used: it has no column for the {missing.role}.")
     return found

@@ -9,6 +9,7 @@ from bridgelib.core.formats import Format, digest, replacing
 
 FORMAT = Format("corpus", 2, migrations={1: lambda notes: notes | {"copies": None}})
 IMAGES_FILE, TEXTS_FILE, NOTES_FILE = "images.parquet", "texts.parquet", "notes.json"
+DIGEST_FILE = "digest.json"  # Work that reads no file's name and no message depends on this alone.
 SPLITS = ("train", "val", "test")
 
 
@@ -35,12 +36,12 @@ class Corpus:
         save_images(self.images, folder / IMAGES_FILE)
         texts = _as_columns(TextRow._fields, self.texts)
         _write(texts | ({"split": self.text_splits} if self.text_splits else {}), folder / TEXTS_FILE)
-        FORMAT.save_json(folder / NOTES_FILE, self.notes | {"digest": self.digest()})
+        FORMAT.save_json(folder / NOTES_FILE, self.notes)
+        FORMAT.save_json(folder / DIGEST_FILE, {"digest": self.digest(), "demo": self.notes["demo"]})
 
     @classmethod
     def load(cls, folder: Path) -> "Corpus":
         notes, columns = FORMAT.load_json(folder / NOTES_FILE), _columns(folder / TEXTS_FILE)
-        notes.pop("digest", None)
         return cls(load_images(folder), list(map(TextRow, *columns[:3])), notes, *columns[3:])
 
     def texts_of(self, split: str) -> list[TextRow]:
@@ -65,11 +66,6 @@ def load_images(folder: Path) -> list[ImageRow]:
 
 def save_images(images: Sequence[ImageRow], path: Path) -> None:
     _write(_as_columns(ImageRow._fields, images), path)
-
-
-def stored_digest(folder: Path) -> str | None:
-    """A saved corpus's digest, without reading the corpus."""
-    return FORMAT.load_json(folder / NOTES_FILE).get("digest")
 
 
 def _as_columns(names: Sequence[str], rows: Sequence[tuple[str, ...]]) -> dict[str, list[str]]:

@@ -73,8 +73,13 @@ def _read_classes(
     if reading.settings.layout != "folders":
         folders.require_classes(source, by_folder)
     reading.layout.append(f"{source.name}/: a folder a class")
-    _drop_lone_split(source, by_folder, refused=("val", "test"))
-    return by_folder, found
+    records: list[Record] = []
+    has_train = any(record.split == "train" for record in by_folder)
+    for record in by_folder:
+        meant_so = (has_train and not record.split) or folders.is_unlabelled(record.image)
+        (reading.unlabelled if meant_so and not record.text else records).append(record)
+    _drop_lone_split(source, records, refused=("val", "test"))
+    return records, found
 
 
 def _from_tables(source: Path, found: Tables, by_folder: list[Record], reading: Reading) -> list[Record]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.files import Files
+from bridgelib.core.files import Files, is_environment
 from bridgelib.core.images import is_image_name
 from bridgelib.data.record import Record
 from bridgelib.data.split_names import split_mentioned, split_named
@@ -48,9 +48,8 @@ class Index:
         """`within` keeps to folders of that name."""
         found = self._table(_folded, within).get(_folded(name))
         if not found and not is_image_name(name):
-            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(
-                name.removesuffix(".0").lstrip("0")
-            )
+            number = name.removesuffix(".0").lstrip("0")
+            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(number)
         elif not found and _UPLOAD.match(name):
             found = self._table(_as_uploaded, within).get(_as_uploaded(_UPLOAD.sub("", name)))
         matches: Matches = {}
@@ -88,22 +87,22 @@ def locate(records: list[Record], table: Path, images: Path | None, top: Path | 
     """Set each record's path, whether or not a file is there. `top` is the user's folder, if one was given."""
     home = images or table.parent
     waiting = [record for record in records if record.image and not record.path and not record.fault]
-    bases = [str(home)] if images else [str(home), os.getcwd()]
-    for base in bases:
-        paths = {name: os.path.normpath(os.path.join(base, name)) for name in {record.image for record in waiting}}
-        if all(map(files.is_file, paths.values())):
-            for record in waiting:
-                record.path = paths[record.image]
-            return
+    paths = {name: os.path.normpath(os.path.join(home, name)) for name in {record.image for record in waiting}}
+    if all(map(files.is_file, paths.values())):
+        for record in waiting:
+            record.path = paths[record.image]
+        return
 
+    bases = [str(home)] if images else [str(home), os.getcwd()]
     beside = not images and home.name.lower().endswith(_ANNOTATION_FOLDERS)
     written = {_written(name)[0] for name in paths}
     named = {os.path.normpath(os.path.join(base, folder)) for folder in written for base in bases}
     index = Index()
     for level in _levels(str(images or top or (home.parent if beside else home)), files):
+        known = index.sizes.total() if index.sizes else None
         for folder in sorted({*level, *named} - index.sizes.keys()):
             index.add(folder, [name for name, is_folder in files.listing(folder).items() if not is_folder])
-        if match(waiting, index, table, home, files, anywhere=bool(images)):
+        if index.sizes.total() != known and match(waiting, index, table, home, files, anywhere=bool(images)):
             break
     if 2 * len(unclear := [record for record in waiting if record.fault]) > len(waiting):
         raise BridgeError(f"{unclear[0].where}: {unclear[0].fault}. Most rows are as unclear. Set data.images.")
@@ -114,10 +113,9 @@ def _levels(top: str, files: Files) -> Iterator[list[str]]:
     level, visited = [top], {os.path.realpath(top)}
     for _ in range(_DEEPEST):
         yield level
-        parents, level = [folder for folder in level if "pyvenv.cfg" not in files.listing(folder)], []
-        for path in (
-            f"{parent}/{name}" for parent in parents for name, inner in files.listing(parent).items() if inner
-        ):
+        parents = {folder: names for folder in level if not is_environment(names := files.listing(folder))}
+        level = []
+        for path in (f"{folder}/{name}" for folder, names in parents.items() for name in names if names[name]):
             if (real := os.path.realpath(path)) not in visited:
                 visited.add(real)
                 level.append(path)
@@ -130,40 +128,44 @@ def match(records: list[Record], index: Index, table: Path, home: Path, files: F
 
     With `anywhere`, a relative path may be found in a folder of another name, as one from another machine always may.
     """
-    groups: dict[str, list[tuple[Record, str]]] = defaultdict(list)
+    groups: dict[str, list[tuple[Record, str]]] = defaultdict(list)  # by their written folder
     for record in records:
         folder, name = _written(record.image)
         groups[folder].append((record, name))
     settled, claims = True, defaultdict(set)
     for written, members in groups.items():
-        # Folders of the written name come first. Many others may have files called 0.jpg.
-        for within in (_folded(os.path.basename(written)), None):
-            if any((names := {name: index.matches(name, within) for name in {name for _, name in members}}).values()):
-                break
+        names = _look_up({name for _, name in members}, written, index)
         hits = Counter(folder for matches in names.values() for folder in matches)
         fit = {folder: _agreement(written, folder, str(home), anywhere) for folder in hits}
         best = max(fit.values(), default=-1)
         folders = _parts_of_the_set({folder: hits[folder] for folder in hits if fit[folder] == best >= 0}, index)
         rivals = any(len(matches.keys() & folders) > 1 for matches in names.values())
-        usual = str(home) if 2 * hits[str(home)] > len(names) else None
-        preferred = cache(partial(_preferred, folders, table, usual))
+        preferred = cache(partial(_preferred, folders, table, str(home) if 2 * hits[str(home)] > len(names) else None))
         labels = {_folded(os.path.basename(folder)) for folder in folders}
         for record, name in members:
             label = _folded(record.text)
             among = preferred(record.split, label if label in labels else "") if rivals else folders
-            paths = sorted(
-                f"{folder}/{file}" for folder in names[name].keys() & among.keys() for file in names[name][folder]
-            )
-            record.fault = ""
-            record.path = paths[0] if paths else os.path.join(next(iter(among), None) or home / written, name)
-            if len(paths) > 1 and len(set(map(files.content_hash, paths))) > 1:
-                record.fault = f'"{record.image}" could be ' + " or ".join(
-                    os.path.relpath(one, home) for one in paths[:3]
-                )
-            settled &= bool(paths) and best >= _WHOLE
-            claims[record.path].add((best, _folded(written)))
+            found = {folder: names[name][folder] for folder in names[name].keys() & among.keys()}
+            _assign(record, found, os.path.join(next(iter(among), None) or home / written, name), home, files)
+            settled &= bool(found) and best >= _WHOLE
+            claims[str(record.path)].add((best, _folded(written)))
     _drop_rival_claims(groups, claims)
     return settled
+
+
+def _look_up(names: set[str], written: str, index: Index) -> dict[str, Matches]:
+    """Folders of the written name come first. Many others may have a file called 0.jpg."""
+    found = {name: index.matches(name, _folded(os.path.basename(written))) for name in names} if written else {}
+    return found if any(found.values()) else {name: index.matches(name) for name in names}
+
+
+def _assign(record: Record, found: Matches, expected: str, home: Path, files: Files) -> None:
+    """Of several files, any will do if they have the same bytes."""
+    paths = sorted(f"{folder}/{file}" for folder, own in found.items() for file in own)
+    record.path, record.fault = paths[0] if paths else expected, ""
+    if len(paths) > 1 and len(set(map(files.content_hash, paths))) > 1:
+        choices = " or ".join(os.path.relpath(path, home) for path in paths[:3])
+        record.fault = f'"{record.image}" could be {choices}'
 
 
 def _written(image: str) -> tuple[str, str]:
@@ -204,12 +206,16 @@ def _preferred(
     folders: dict[str, None], table: Path, usual: str | None, split: str | None, label: str
 ) -> dict[str, None]:
     """Where folders share names, the row and the table say which is meant. How many files each has says nothing."""
-    named_split = split_mentioned(table.name)
+    named_split, top = split_mentioned(table.name), os.path.commonpath(list(folders))
+
+    def is_of(split: str | None, folder: Path) -> bool:
+        return bool(split) and split == split_mentioned(folder.relative_to(top).as_posix())
+
     hints: list[Callable[[Path], object]] = [
         lambda folder: _folded(folder.name) == label,
-        lambda folder: split and split in map(split_mentioned, folder.parts[-3:]),
+        partial(is_of, split),
         lambda folder: table.stem.lower().endswith(folder.name.lower()),  # as val2017/ goes with captions_val2017.json
-        lambda folder: named_split and named_split in map(split_mentioned, folder.parts[-3:]),
+        partial(is_of, named_split),
         lambda folder: str(folder) == usual,
         lambda folder: folder.name.lower() == "images",
     ]

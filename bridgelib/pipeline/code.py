@@ -73,13 +73,12 @@ def read_modules() -> Modules:
     """The library's and the stages', as they are on the disk now."""
 
     def read(files: Files) -> Modules:
-        places = {"bridgelib": PACKAGE, "stages": TEMPLATE / "stages"}
         sources = {
             f"{package}.{name.removesuffix('.py').replace('/', '.')}": files.use(folder / name)
-            for package, folder in places.items()
+            for package, folder in {"bridgelib": PACKAGE, "stages": TEMPLATE / "stages"}.items()
             for name in _scripts(folder, files)
         }
-        return {name: _described(path, sources.keys()) for name, path in sources.items()}
+        return {name: _described(path, sources.keys(), files) for name, path in sources.items()}
 
     return dict(Memo("code", str(PACKAGE)).recall(sys.version, read))
 
@@ -92,21 +91,29 @@ def _scripts(folder: Path, files: Files) -> list[str]:
     return [name for name in found if name.endswith(".py")]
 
 
-def _described(path: Path, known: Collection[str]) -> tuple[str, list[str]]:
-    """Imports inside functions count too."""
+def _described(path: Path, known: Collection[str], files: Files) -> tuple[str, list[str]]:
+    """Imports inside functions count too, and so does a folder of templates that the module names."""
     try:
         tree = ast.parse(path.read_bytes())
     except SyntaxError as error:  # Python reports it in the stages that import this.
         return str(error.msg), []
-    imported = set()
+    imported, templates = set(), {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imported |= {alias.name for alias in node.names}
+        elif (
+            isinstance(node, ast.Constant)
+            and node.value == "templates"
+            and files.is_folder(folder := path.with_name("templates"))
+        ):
+            templates = {name: files.content_hash(folder / name) for name in files.under(folder)}
         elif isinstance(node, ast.ImportFrom):
             imported |= {
                 inner if (inner := f"{node.module}.{one.name}") in known else str(node.module) for one in node.names
             }
-    return digest(_syntax(tree)), sorted({name if name in known else name.partition(".")[0] for name in imported})
+    return digest([_syntax(tree), templates]), sorted(
+        {name if name in known else name.partition(".")[0] for name in imported}
+    )
 
 
 def _syntax(node: Any) -> Any:

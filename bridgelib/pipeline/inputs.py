@@ -42,8 +42,12 @@ def source_digest(task: Task, data: DataSettings) -> str | None:
 
 def memo(task: Task, data: DataSettings) -> Memo:
     given = os.path.abspath(os.path.expanduser(getattr(_reachable(data), task.name)))
-    # A search for images must not stray into the pipeline's own outputs.
-    return Memo(task.name, given, hidden=[str(root / out) for out in outputs() for root in (Path.cwd(), paths.ROOT)])
+    # A search for images and tables must not stray into what the pipeline itself writes.
+    ours = {Path(*out.parts[:2]) for out in outputs()} | set(
+        map(Path, ("dvc.lock", "dvc_plots", "mlflow.db", "mlruns"))
+    )
+    paths.WATCHED.parent.mkdir(exist_ok=True)  # If it came later, a search that passed here would have to run again.
+    return Memo(task.name, given, hidden=[str(root / path) for path in ours for root in (Path.cwd(), paths.ROOT)])
 
 
 def read(task: Task, data: DataSettings, files: Files, *, unpacks: bool) -> "Source":

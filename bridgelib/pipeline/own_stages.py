@@ -47,27 +47,24 @@ def inputs_digest() -> str | None:
     if not _pipeline_has_more():
         return None
     made = [Path(out.fs_path) for stage in _repo().index.stages if stage.cmd for out in stage.outs]
-    found = {}
-    for stage in _stages():
-        found[stage.addressing] = [stage.cmd]
-        for dep in stage.deps:
-            path = Path(dep.fs_path or "")
-            if (
-                dep.protocol == "local"
-                and dep.exists
-                and not any(path.is_relative_to(out) or out.is_relative_to(path) for out in made)
-            ):
-                found[stage.addressing].append(str(dep.get_hash().value))
-    return digest(found)
+
+    def from_outside(dep: Any) -> bool:
+        path = Path(dep.fs_path or "")
+        return dep.protocol == "local" and not any(path.is_relative_to(out) or out.is_relative_to(path) for out in made)
+
+    def hashes(stage: Any) -> list[str]:
+        return [str(dep.get_hash().value) for dep in stage.deps if from_outside(dep) and dep.exists]
+
+    return digest({stage.addressing: [stage.cmd, hashes(stage)] for stage in _stages()})
 
 
 def params() -> dict[str, Any]:
     """One from a file of their own has that file's name before it."""
-    found = flattened(read_params())
+    found = flattened({key: value for key, value in read_params().items() if key not in KEYS})
     for dep in (dep for stage in _stages() for dep in stage.params if dep.exists):
-        path = os.path.relpath(dep.fs_path)
-        found |= flattened(dep.read_params(flatten=False), "" if path == str(paths.PARAMS) else f"{path}/")
-    return {_as_name(name): value for name, value in found.items() if name.partition(".")[0] not in KEYS}
+        if (path := os.path.relpath(dep.fs_path)) != str(paths.PARAMS):
+            found |= flattened(dep.read_params(flatten=False), f"{path}/")
+    return {_as_name(name): value for name, value in found.items()}
 
 
 def log_metrics(taken: set[str], log: Callable[[dict[str, float]], None]) -> None:

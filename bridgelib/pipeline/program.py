@@ -12,8 +12,8 @@ from pathlib import Path
 from omegaconf.errors import OmegaConfBaseException
 
 from bridgelib.core.errors import BridgeError, require_choice
-from bridgelib.core.formats import OFF, Format, write_bytes
-from bridgelib.data.corpus import IMAGES_FILE, save_images
+from bridgelib.core.formats import OFF, Format
+from bridgelib.data.corpus import save_images
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.declaration import Declaration, declarations, script
 from bridgelib.pipeline.params import checked_params, explained
@@ -65,16 +65,14 @@ def _is_off(declaration: Declaration) -> bool:
 
 def _write_empty_outputs(declaration: Declaration) -> None:
     """DVC cannot leave a stage out. So each output is a valid file of its kind, with nothing in it."""
-    empty = Format(OFF, 1)
-    for out in declaration.outs:
+    inside = {dep for other in declarations().values() for dep in other.deps if dep.parent in declaration.outs}
+    for out in [*declaration.outs, *inside]:  # A later stage may depend on one file of a folder.
         match out.suffix:
             case ".safetensors":
-                empty.save_arrays(out, {}, {})
+                Format(OFF, 1).save_arrays(out, {}, {})
             case ".json":
-                empty.save_json(out, {})
-            case "":
-                out.mkdir(parents=True, exist_ok=True)
+                Format(OFF, 1).save_json(out, {})
+            case ".parquet":
+                save_images([], out)
             case _:
-                write_bytes(out, b"")
-        if out in (task.corpus for task in paths.TASKS):  # Later stages depend on this file alone.
-            save_images([], out / IMAGES_FILE)
+                out.mkdir(parents=True, exist_ok=True)

@@ -59,8 +59,8 @@ def with_lines(path: Path, wanted: str) -> str:
     return "\n".join([*lines, *(line for line in wanted.splitlines() if line not in lines), ""])
 
 
-def requirements(folder: Path) -> tuple[str, list[str]]:
-    """The project's requirements with the installed versions pinned, its other lines as they were, and any notes."""
+def requirements(folder: Path, *, repin: bool = False) -> tuple[str, list[str]]:
+    """The project's requirements with those added that it lacks, and any notes. `repin` also renews exact versions."""
     installed = metadata.distribution("bridgelib")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     pins, notes = {"bridgelib": f"bridgelib[pipeline]=={installed.version}"}, []
@@ -78,8 +78,10 @@ def requirements(folder: Path) -> tuple[str, list[str]]:
     lines = (folder / REQUIREMENTS).read_text("utf-8").splitlines() if (folder / REQUIREMENTS).exists() else []
     for number, line in enumerate(lines):
         name = re.split(r"[^\w.-]", line.strip())[0].lower().replace("_", "-")
-        comment = "" if name == "bridgelib" else "".join(re.findall(r"\s+#.*", line))
-        lines[number] = pins.pop(name) + comment if name in pins else line
+        if (pin := pins.pop(name, None)) and name == "bridgelib":
+            lines[number] = pin
+        elif pin and repin:
+            lines[number] = re.sub(r"==[^\s;]+", f"=={release_of(name)}", line)
     return "\n".join([*lines, *pins.values(), ""]), notes
 
 

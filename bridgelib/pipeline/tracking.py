@@ -13,12 +13,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import first_line
 from bridgelib.core.formats import OFF
 from bridgelib.core.nested import flattened
 from bridgelib.core.program import was_interrupted, without_interrupts
-from bridgelib.data.corpus import NOTES_FILE, stored_digest
+from bridgelib.data.corpus import DIGEST_FILE
 from bridgelib.pipeline import machine, paths
 
 logger = logging.getLogger(__name__)
@@ -140,11 +139,11 @@ def circumstances() -> dict[str, str]:
 
 def origins(outputs: Collection[Path]) -> dict[str, str]:
     """The tags that give the revision of each model, and the digest of each corpus, among `outputs`."""
+    files = {"model.encoder": paths.ENCODER, "model.lm": paths.LM}
+    files |= {f"data.{task.name}": task.corpus / DIGEST_FILE for task in paths.TASKS}
     tags = {}
-    for role, path in {"encoder": paths.ENCODER, "lm": paths.LM}.items():
-        if path in outputs and path.exists() and json.loads(path.read_bytes())["format"] != OFF:
-            tags[f"model.{role}"] = "{0.id}@{0.revision}".format(Backbone.load(path))
-    for task in paths.TASKS:
-        if task.corpus in outputs and (task.corpus / NOTES_FILE).exists():
-            tags[f"data.{task.name}"] = str(stored_digest(task.corpus))
+    for tag, path in files.items():
+        made = (path in outputs or path.parent in outputs) and path.exists()
+        if made and (fields := json.loads(path.read_bytes()))["format"] != OFF:
+            tags[tag] = fields.get("digest") or f"{fields['id']}@{fields['revision']}"
     return tags

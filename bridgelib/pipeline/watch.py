@@ -24,12 +24,16 @@ from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.program import clear_errors
 
 # The line that `bridgelib init` writes. A requirement on a Git commit has its version in a comment.
-PIN = re.compile(r"^bridgelib\b.*?(?:==|  # )(\d\S*).*$", re.MULTILINE)
+_PIN = re.compile(r"^bridgelib(?![\w.-]).*?(?:==|  # )(\d\S*).*$", re.MULTILINE)
 
 
 def digests() -> dict[Path, bytes]:
     """Each file's content. Settings are checked on the way."""
-    _require_pinned_release()
+    if (pinned := pinned_release(Path())) not in (None, installed := metadata.version("bridgelib")):
+        raise BridgeError(
+            f"This project is for bridgelib {pinned}, and {installed} is installed. Run `bridgelib upgrade` to move "
+            f"the project to it, or `pip install -r {paths.REQUIREMENTS}` to stay."
+        )
     own_stages.require_keys_are_read()
     params, modules = checked_params(), read_modules()
     found: dict[Path, Any] = {task.watched: {"source": inputs.source_digest(task, params.data)} for task in paths.TASKS}
@@ -41,22 +45,18 @@ def digests() -> dict[Path, bytes]:
     return {path: json_bytes(content) for path, content in found.items()}
 
 
+def pinned_release(project: Path) -> str | None:
+    """The release that the project's dvc.yaml and params.yaml are from."""
+    path = project / paths.REQUIREMENTS
+    return pin[1] if path.exists() and (pin := _PIN.search(path.read_text("utf-8", "replace"))) else None
+
+
 def _model(preset: Preset) -> dict[str, Any]:
     """A folder's path is among the params, and only what it holds is added here."""
     if not (folder := Path(preset.id).expanduser().absolute()).is_dir():
         return asdict(preset)
     revision = Memo("model", str(folder)).recall(None, lambda files: folder_revision(folder, files))
     return {"revision": revision, "min_row_norm": preset.min_row_norm}
-
-
-def _require_pinned_release() -> None:
-    """A project's dvc.yaml and params.yaml are those of one release."""
-    pin = PIN.search(paths.REQUIREMENTS.read_text("utf-8", "replace")) if paths.REQUIREMENTS.exists() else None
-    if pin and pin[1] != (installed := metadata.version("bridgelib")):
-        raise BridgeError(
-            f"This project is for bridgelib {pin[1]}, and {installed} is installed. Run `bridgelib upgrade` to move "
-            f"the project to it, or `pip install -r {paths.REQUIREMENTS}` to stay."
-        )
 
 
 if __name__ == "__main__":

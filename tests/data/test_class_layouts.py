@@ -39,14 +39,9 @@ def test_split_folders_are_no_classes(tmp_path, train, held_out, split):
     assert found(tmp_path, dict.fromkeys(expected)) == expected
 
 
-@pytest.mark.parametrize("flat", ["test", "test/test", "test1/unknown", "seg_pred"])
-@pytest.mark.parametrize("top", ["train/", "train/train/"])
-def test_a_folder_without_classes_is_unlabelled(tmp_path, top, flat):
-    files = images(*(top + pet for pet in PETS))
-    if flat == "seg_pred":
-        with pytest.raises(BridgeError, match="seg_pred/0.png.* has no label"):
-            found(tmp_path, files | images(flat))
-        return
+@pytest.mark.parametrize("flat", ["test", "test/test", "test1/unknown", "seg_pred/seg_pred", "train/unlabeled", ""])
+def test_a_folder_without_classes_is_unlabelled(tmp_path, flat):
+    files = images(*(f"train/{pet}" for pet in PETS))
     prepared = read("classes", write(tmp_path, files | images(flat)))
     assert {name_of(record, tmp_path): record.text for record in prepared.records} == by_parent(files)
     assert [record.image for record in prepared.source.reading.unlabelled] == list(images(flat))
@@ -253,3 +248,13 @@ def test_facts_about_an_image_are_no_one_hot_classes(tmp_path, marks):
     rows = [f"{n}.png,{PETS[n % 2]},{n % 2},{1 - n % 2 if '_' in marks else n // 4}" for n in range(8)]
     with pytest.raises(BridgeError, match="Set data.columns.label"):
         found(tmp_path, images("", count=8) | {"t.csv": lines([f"image,dx,{marks}", *rows])}, "t.csv")
+
+
+def test_a_download_with_namesakes_in_each_split_and_a_log(tmp_path):
+    table = lines(["filename,label", *(f"{n}.png,{PETS[n % 2]}" for n in range(4))])
+    files = images("train", "test", count=4) | {"Training_set.csv": table, "Testing_set.csv": table}
+    assert found(tmp_path, files) == {
+        name: (PETS[int(name[-5]) % 2], name[:-6]) for name in files if name.endswith("png")
+    }
+    files = images("x/pics", count=4) | {"x/labels.csv": table, "x/training_log.csv": "epoch,loss\n1,2\n"}
+    assert len(found(tmp_path, files, "x")) == 4

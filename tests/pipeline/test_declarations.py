@@ -55,7 +55,11 @@ def test_code_and_files_are_declared(stage):
         getattr(paths, name)
         for name in re.findall(r"paths\.([A-Z_]+)\b", text + "".join(step.read_text() for step in steps))
     ]
-    declared = [*stage.outs, *stage.deps, *(dep.parent for dep in stage.deps if dep.name == "images.parquet")]
+    declared = [
+        *stage.outs,
+        *stage.deps,
+        *(dep.parent for dep in stage.deps if dep.name in ("images.parquet", "digest.json")),
+    ]
     assert [path for path in used if getattr(path, "corpus", path) not in declared] == []
     assert paths.WATCHED_CODE / f"{stage.name}.json" in stage.deps
     assert paths.MACHINES / f"{stage.name}.json" in stage.outs or stage.name == "track"

@@ -66,6 +66,7 @@ def test_a_new_project_holds_no_code_and_runs_the_same_in_a_clone_with_another_e
 def test_init_never_overwrites(tmp_path):
     (tmp_path / "params.yaml").write_text("mine")
     (tmp_path / ".gitignore").write_text("secret")
+    (tmp_path / "requirements.txt").write_text("numpy==1.0  # mine\n")
     before = contents(tmp_path)
     with pytest.raises(BridgeError, match="already has params.yaml"):
         create_project(tmp_path, {})
@@ -73,3 +74,6 @@ def test_init_never_overwrites(tmp_path):
     (tmp_path / "params.yaml").unlink()
     create_project(tmp_path, {})
     assert (tmp_path / ".gitignore").read_text().splitlines()[0] == "secret"
+    assert [line for line in (tmp_path / "requirements.txt").read_text().splitlines() if "numpy" in line] == [
+        "numpy==1.0  # mine"
+    ]

@@ -192,3 +192,11 @@ def test_new_bytes_under_an_old_name_are_noticed_and_encoded_alone(project):
         assert "16 images, 1 of them new" in project.run("dvc", "repro", "extract_captions")
     finally:
         path.write_bytes(original)
+
+
+def test_a_renamed_image_trains_nothing_again(project):
+    (image := project.folder.parent / "classes/red/0.png").rename(moved := image.with_name("moved.png"))
+    try:
+        assert project.stages_run("repro", "evaluate_adapter") == ["prepare_classes", "extract_classes", "anchors"]
+    finally:
+        moved.rename(image)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 
 import pytest
 
@@ -54,15 +53,11 @@ def test_any_change_to_what_a_reader_reads_is_seen_by_its_task_alone(project, tm
     assert changed() == set()
 
 
-def test_a_result_is_remembered_until_a_file_changes_even_in_secret(tmp_path, monkeypatch):
+def test_a_result_is_remembered_until_a_file_changes_even_in_secret(tmp_path):
     path = write(tmp_path, {"a/x.png": b"one"}) / "a/x.png"
-    (early := Files()).content_hash(path)
-    assert not Files(early.seen).unchanged(), "it could be written again within the same tick of the clock"
-    monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() + 10**10)
     (files := Files()).under(tmp_path)
     first, times = files.content_hash(path), path.stat()
     assert Files(files.seen).unchanged()
-    time.sleep(0.02)
     path.write_bytes(b"two")
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert not Files(files.seen).unchanged()
@@ -80,6 +75,8 @@ def test_code_is_watched_by_what_imports_it_and_comments_are_not(project):
     assert changed() == {"fit_adapter", "evaluate_adapter"}
     project.edit("bridgelib/captioning/training/loop.py", "0.1, 1.0", "0.2, 1.0")
     assert changed() == {"align", "train", "lora"}
+    project.edit("bridgelib/report/templates/page.html", "<h2>Data", "<h2>The data")
+    assert changed() == {"report"}
     project.edit("conf/lm/smollm2-135m.yaml", "revision: 9", "revision: 0")
     assert changed() == {"lm"}
 

@@ -12,12 +12,17 @@ from bridgelib.data.split_names import Folder, Placed, place_folders
 _CONTAINER = re.compile(
     r"(jpeg)?(images|imgs)[\W_]*\d*|annotations|thumbnails|(.*[\W_])?(part|batch|shard|fold|folder)[\W_]*\d+", re.I
 )
+_UNLABELLED = re.compile(r"unlabell?ed([\W_]?(images|data))?", re.IGNORECASE)
 _STRAY = '"{}" is in {}/, which stands beside the split folders. Give that folder the name of a split, or move it away'
 AS_FOLDERS = "If the folders are the classes, set data.layout=folders."
 
 
 def folder_of(name: str) -> Folder:
     return tuple(name.split("/")[:-1])
+
+
+def is_unlabelled(name: str) -> bool:
+    return any(map(_UNLABELLED.fullmatch, folder_of(name)))
 
 
 def take_splits(records: list[Record], places: list[Placed]) -> None:
@@ -32,6 +37,8 @@ def class_folder_records(source: Path, images: list[str], reading: Reading) -> l
     places = place_folders(set(map(folder_of, images)), flat_are_classes=reading.settings.layout == "folders")
     labels = _labels(places)
     records = [Record(f"{source.name}/", name, labels[folder_of(name)], path=f"{source}/{name}") for name in images]
+    for record in records if reading.settings.layout != "folders" else ():
+        record.text = "" if _UNLABELLED.fullmatch(record.text) else record.text
     take_splits(records, [places[folder_of(name)] for name in images])
     return records
 

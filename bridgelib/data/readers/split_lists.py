@@ -43,7 +43,9 @@ def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading
         for image in images:
             if split_of_list((other := places.setdefault(image, path)).name) != split_of_list(path.name):
                 name = os.path.basename(str(min(image for image in images & listed[other] if image)))
-                raise BridgeError(f"{path.name} lists {name}, which {other.name} lists too. Keep one list for a split.")
+                raise BridgeError(
+                    f"{path.name} lists {name}, which {other.name} lists too. Keep one list for each split."
+                )
     reading.layout.append(f"splits from {', '.join(path.name for path in listed)}")
     splits = {path: split_of_list(path.name) for path in listed}
     unlisted = defaultdict(list)
