@@ -12,7 +12,7 @@ from bridgelib.data.readers.columns import MissingColumn, Wanted
 from bridgelib.data.readers.delimited import HEADERLESS_ROW
 from bridgelib.data.readers.rows import table_records
 from bridgelib.data.record import Reading, Record
-from bridgelib.data.split_names import place_folders, split_mentioned
+from bridgelib.data.split_names import place_folders, split_mentioned, split_named
 
 _CAPTION_FILE = re.compile(r"caption|metadata|token", re.IGNORECASE)
 _NO_DATA = re.compile(r"submission|^~\$", re.IGNORECASE)  # Kaggle's example of an answer, and Excel's lock file
@@ -47,6 +47,8 @@ def candidates(source: Path, names: list[str], reading: Reading) -> list[str]:
     if any(name.lower().endswith("questions.json") for name in found):  # VQA's answers are read with their questions.
         found = [name for name in found if not name.lower().endswith("annotations.json")]
     named = [name for name in found if reading.task == "captions" and _CAPTION_FILE.search(os.path.basename(name))]
+    if splits := set(map(split_mentioned, named)) - {None}:  # val.csv goes with train_captions.csv.
+        named += [name for name in found if split_named(Path(name).stem) not in {None, *splits}]
     shards = ([name for name in found if name.lower().endswith(kind)] for kind in (tables.TAR_SUFFIXES, ".parquet"))
     return named or next(filter(None, shards), found)
 
@@ -70,6 +72,10 @@ def read_tables(source: Path, names: list[str], images: Path | None, reading: Re
             found.refused[name] = error
     reading.guessing, found.read = False, dict(sorted(found.read.items()))
     splits = set(map(split_mentioned, found.read))
+    if "train" in splits and len(splits - {None}) > 1:  # Beside a table for each split, all.csv adds nothing.
+        for name in [name for name in found.read if "/" not in name and not split_mentioned(name)]:
+            del found.read[name]
+            reading.left_out.append(f"{name} is not used: each split has a table of its own.")
     for name, missing in found.refused.items() if found.read else ():
         # A test table often has no answers. Any other split that went missing would change the result unseen.
         if splits != {None} and split_mentioned(name) in {"train", "val"} - splits:

@@ -29,18 +29,17 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 def joined_labels(labels: Collection[str]) -> set[str]:
     """Those that hold several labels, as "Rust|Mildew" does and "sea lion" does not. The other labels tell which."""
-    found = set()
-    for separator in ("|", ";", ",", "+", "/", " "):
+    found = {label for label in labels if re.search(r"\w.*[|;].*\w", label)}
+    for separator in ",+/ ":
         parts = {label: [part.strip() for part in label.split(separator) if part.strip()] for label in labels}
         several = {label for label, own in parts.items() if len(own) > 1}
-        uses = Counter(part for own in parts.values() for part in set(own))
-        if separator in "|;":  # No name holds these, so one part that comes again is proof enough.
-            joined = any(uses[part] > 1 for label in several for part in parts[label])
-        else:
-            of_whole_labels = sum(all(part in labels for part in parts[label]) for label in several)
-            freely_combined = len(set(map(len, parts.values()))) > 1 and len(labels) > len(uses)
-            joined = 2 * of_whole_labels > len(several) or freely_combined
-        found |= several if joined else set()
+        of_whole_labels = sum(all(part in labels for part in parts[label]) for label in several)
+        words = {part for own in parts.values() for part in own}
+        freely_combined = len(set(map(len, parts.values()))) > 1 and len(labels) > len(words)
+        if 2 * of_whole_labels > len(several) or freely_combined:
+            found |= several
+        elif separator == ",":
+            found |= {label for label in several if any(part in labels for part in parts[label])}
     return found
 
 

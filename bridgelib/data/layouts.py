@@ -11,17 +11,20 @@ from bridgelib.data.candidates import Tables, candidates, is_text_table, joined,
 from bridgelib.data.readers import folders, sidecars, split_lists, tables
 from bridgelib.data.readers.rows import UnknownColumn
 from bridgelib.data.record import Reading, Record
-from bridgelib.data.split_names import place_folders
+from bridgelib.data.split_names import Folder, place_folders
 
+_LISTS_FOLDER = re.compile(r"splits?|lists?|imagesets|meta", re.IGNORECASE)
 _NO_LABELS = re.compile(r"width|height|size|format|mode$|licen[cs]e|source|author|date|split|fold|set$", re.IGNORECASE)
 
 
 def read_file(path: Path, images: Path | None, reading: Reading) -> list[Record]:
     records = read_table(path, images, None, reading)
     # Beside train.txt, val.txt is its twin and no list of its images.
-    alone = split_lists.split_of_list(path.name) and is_text_table(path, reading)
-    lists = [path.with_name(name) for name in reading.files.listing(path.parent) if name != path.name and not alone]
-    return _with_splits(records, lists, None, reading)
+    if split_lists.split_of_list(path.name) and is_text_table(path, reading):
+        return _with_splits(records, [], None, reading)
+    inner = [path.with_name(name) for name in reading.files.listing(path.parent) if _LISTS_FOLDER.fullmatch(name)]
+    beside = [folder / name for folder in (path.parent, *inner) for name in reading.files.listing(folder)]
+    return _with_splits(records, [one for one in beside if one != path and not _is_table(one.name)], None, reading)
 
 
 def read_folder(source: Path, images: Path | None, reading: Reading) -> list[Record]:
@@ -43,7 +46,13 @@ def read_folder(source: Path, images: Path | None, reading: Reading) -> list[Rec
     else:
         nothing = BridgeError(f"{source} holds no caption file, and no images with .txt files beside them.")
         raise next(iter(found.refused.values()), nothing)
-    return _with_splits(records, [source / name for name in others if name not in found.read], source, reading)
+    # Beside a table that was read, test.csv has a competition's other images, under ids that may be the same.
+    lists = [source / name for name in others if name not in found.read and not (found.read and _is_table(name))]
+    return _with_splits(records, lists, source, reading)
+
+
+def _is_table(name: str) -> bool:
+    return name.lower().endswith(tables.SUFFIXES)
 
 
 def _read_classes(
@@ -151,19 +160,26 @@ def _with_splits(records: list[Record], lists: list[Path], source: Path | None, 
         records = split_lists.apply_split_lists(records, lists, reading)
     if given() or reading.settings.layout == "folders":
         return records
-    on_disk = (record for record in records if record.path and not record.path.startswith(f"{reading.unpacked}/"))
-    if not (found := [record for record in on_disk if record.text and reading.files.is_file(str(record.path))]):
-        return records
-    parents = {os.path.dirname(str(record.path)) for record in found}
-    top = os.path.commonpath([*parents, *([source] if source else [])])
-    below = {parent: Path(parent).relative_to(top).parts for parent in parents}
-    places = place_folders(set(below.values()))
+    found = [record for record in records if record.path and record.text and reading.files.content_hash(record.path)]
+    held = _folders_of(found, source, reading)
+    places = place_folders(set(held))
     splits = {place.split for place in places.values()}
     if source and splits == {"test"}:
         raise _only_held_out(source, "test")
     if len(splits - {None}) > 1 and all(place.split or place.stray for place in places.values()):
-        folders.take_splits(found, [places[below[os.path.dirname(str(record.path))]] for record in found])
+        folders.take_splits(found, [places[folder] for folder in held])
     return records
+
+
+def _folders_of(records: list[Record], source: Path | None, reading: Reading) -> list[Folder]:
+    """Each image's folder: below the one that they all share, or in the archive that it came from."""
+    parents = [os.path.dirname(str(record.path)) for record in records]
+    on_disk = set(parents) - {str(reading.unpacked)}
+    top = os.path.commonpath([*on_disk, *([source] if source else [])]) if on_disk else ""
+    below = {parent: Path(parent).relative_to(top).parts for parent in on_disk}
+    return [
+        below[own] if own in below else folders.folder_of(one.image) for one, own in zip(records, parents, strict=True)
+    ]
 
 
 def _drop_lone_split(source: Path, records: list[Record], refused: tuple[str, ...]) -> None:

@@ -72,6 +72,9 @@ CAPTION_FILES = {
     "urls.csv": table("s3://bucket/pics/{n}.png,Photo {n}."),
     "ids.csv": table("{n},Photo {n}.", "image_id,caption"),
     "float-ids.csv": table("{n}.0,Photo {n}.", "image_id,caption"),
+    "tuple.csv": table("{n}.png,\"('Photo {n}.',)\""),
+    "once-a-csv.jsonl": lines({"image": f"{n}.png", "raw": f'["Photo {n}."]'} for n in SIX),
+    "pandas.json": {"image": {str(n): f"{n}.png" for n in SIX}, "caption": {str(n): f"Photo {n}." for n in SIX[::-1]}},
     "list.csv": table("{n}.png,['Photo {n}.']"),
     "records.csv": table("{n}.png,\"[{{'raw': 'Photo {n}.', 'id': 1}}]\"", "image,sentences"),
     "space.token": "0.png#0 Photo 0.\n" + lines(f"{n}.png#0\tPhoto {n}." for n in range(1, 6)),
@@ -339,7 +342,15 @@ SEVENTH = WHOLE.index(b"6.png\0")
 def test_a_damaged_tar_is_named(tmp_path, content):
     with pytest.raises(BridgeError, match="s.tar is damaged or cut off after 5.txt"):
         rows(tmp_path, {"s.tar": content}, "s.tar")
-    assert len(rows(tmp_path, {}, "s.tar", on_error="skip")) == 6
+    assert len(rows(tmp_path, {}, "s.tar", on_error="skip")) == (9 if len(content) == len(WHOLE) else 6)
+
+
+def test_tars_that_were_joined_are_one_and_their_folders_are_splits(tmp_path):
+    parts = [
+        tar([(f"{side}/a.{name}", value) for name, value in members("png", "png.txt")]) for side in ("train", "test")
+    ]
+    found = splits(tmp_path, {"s.tar": b"".join(parts)}, "s.tar")
+    assert (len(found), [name[:4] for name in found if found[name] == "test"]) == (12, ["test"] * 6)
 
 
 def test_a_compressed_tar_is_read_to_its_end(tmp_path):
@@ -370,6 +381,7 @@ ODD = {
         },
         "the image_id 9 is repeated",
     ),
+    "no image id": ("t.json", {"images": COCO[0], "annotations": [*COCO[1], {"caption": "x"}]}, "names no image"),
     "repeated member": ("t.tar", tar(members("png", "txt") + members("png", "txt", numbers=[9, 9])), "more than once"),
     "two in a sample": (
         "t.tar",
@@ -396,3 +408,20 @@ def test_one_odd_row_is_named_or_skipped(tmp_path, name, content, cause):
 def test_a_key_that_comes_twice_is_refused(tmp_path):
     with pytest.raises(BridgeError, match='the key "0.png" twice'):
         rows(tmp_path, PICTURES | {"t.json": '{"0.png": "a", "0.png": "b"}'}, "t.json")
+
+
+def test_lists_may_stand_in_their_own_folder_and_name_the_images_old_format(tmp_path):
+    files = {
+        "t.csv": table("{n}.png,x"),
+        "splits/train.txt": "0.jpg\n1.jpg\n2.jpg",
+        "splits/val.txt": "3.jpg\n4.jpg\n5.jpg",
+    }
+    assert splits(tmp_path, PICTURES | files, "t.csv") == {f"pics/{n}.png": "train" if n < 3 else "val" for n in SIX}
+
+
+@pytest.mark.parametrize("names", [("train_captions.csv", "val.csv"), ("train.csv", "dev.csv", "all.csv")])
+def test_a_table_for_each_split(tmp_path, names):
+    files = {
+        name: table("{n}.png,x", numbers=own) for name, own in zip(names, (range(3), range(3, 6), SIX), strict=False)
+    }
+    assert splits(tmp_path, PICTURES | files) == {f"pics/{n}.png": "train" if n < 3 else "val" for n in SIX}

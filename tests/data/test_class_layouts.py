@@ -188,7 +188,8 @@ def test_cubs_lists(tmp_path):
     "cells",
     [
         ["cat", "dog", "cat|dog"],
-        ["cat", "dog", "cat;bird"],
+        ["cat", "dog", "fish;bird"],
+        ["cat", "dog", '"cat,fish"'],
         ["cat", "dog", '"cat, dog"'],
         ["1", "2", "1 2"],
         ["cat", "dog", "\"['cat', 'dog']\""],
@@ -258,3 +259,11 @@ def test_a_download_with_namesakes_in_each_split_and_a_log(tmp_path):
     }
     files = images("x/pics", count=4) | {"x/labels.csv": table, "x/training_log.csv": "epoch,loss\n1,2\n"}
     assert len(found(tmp_path, files, "x")) == 4
+
+
+def test_tables_of_names_alone_are_split_lists(tmp_path):
+    lists = {"train.csv": "file\ncat/0.png\ncat/1.png\ndog/0.png\ndog/2.png", "test.csv": "file\ncat/2.png\ndog/1.png"}
+    assert {name for name, (_, split) in found(tmp_path, images(*PETS) | lists).items() if split == "test"} == {
+        "cat/2.png",
+        "dog/1.png",
+    }

@@ -157,7 +157,7 @@ def test_other_column_names_can_be_set(captions, folder):
         ("c.csv", b"image,caption\na.png," + b"x" * 10_001, "the limit is 10,000"),
         ("c.csv", b"image,caption\na.png," + b"x" * 10**7, "row 2"),
         ("c.jsonl", b'{"image": "a.png", "text": "x"}\n{"image"', "line 2 is not valid JSON"),
-        ("c.json", b'{"images": [], "annotations": [{"bbox": 1}]}', "COCO captions, but a field is missing"),
+        ("c.json", b'{"images": [{"size": 1}], "annotations": [{"bbox": 1}]}', "COCO captions, but a field is missing"),
         ("c.parquet", b"no", "cannot be read as Parquet"),
         ("c.tar", b"no", "cannot be read"),
     ],

@@ -11,7 +11,7 @@ from bridgelib.data.record import OddRow, Reading
 
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 # NumPy prints a list without commas, and Python would read that as one long text.
-_QUOTED_TEXTS = re.compile(rf"\[\s*(?:{_QUOTED}\s*,?\s*)*+\]", re.DOTALL)
+_QUOTED_TEXTS = re.compile(rf"\[\s*(?:{_QUOTED}\s*,?\s*)*+\]|\((?:{_QUOTED},\s*)++{_QUOTED}?\)", re.DOTALL)
 _INSIDE = "the image inside"
 
 
@@ -48,7 +48,7 @@ def literal(text: str) -> Any:
 
 def unflattened(cell: str) -> Any:
     """CSV has no lists, so programs write one of texts or of records as text. Other text in brackets stays text."""
-    if "[" not in cell or not (text := cell.strip()).startswith("["):
+    if not (text := cell.strip()).startswith(("[", "(")):
         return cell
     if _QUOTED_TEXTS.fullmatch(text):
         return [literal(entry) for entry in re.findall(_QUOTED, text, re.DOTALL)]

@@ -39,6 +39,8 @@ def delimited_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row
     with reading.open(path) as file:
         lines = list(file)
     layout = _find_layout(path.name, lines, wanted, _SEPARATORS)
+    if not layout.headed and (title := "".join(lines[: layout.start]).strip()):
+        reading.layout.append(f'{path.name}: "{title[:60]}" is taken for a title')
     return _named(path.name, _parse(path, lines, layout), layout, wanted)
 
 

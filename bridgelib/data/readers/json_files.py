@@ -95,7 +95,16 @@ def _label_studio(data: dict[str, Any], annotations: list[Any], wanted: Wanted, 
 
 
 def _from_object(path: Path, content: dict[str, Any], wanted: Wanted, reading: Reading) -> Table:
-    """Records under one key or under each split's name, the images of each class, or what each image has."""
+    """Columns, records under one key or under each split's name, the images of each class, or what each image has."""
+    if wanted.count_in(list(content)) == len(wanted.required) and all(
+        isinstance(one, dict | list) for one in content.values()
+    ):
+        columns = {
+            name: dict(enumerate(cells)) if isinstance(cells, list) else cells for name, cells in content.items()
+        }
+        keys = dict.fromkeys(key for cells in columns.values() for key in cells)
+        by_row = [{name: cells.get(key) for name, cells in columns.items()} for key in keys]
+        return Table("columns, as pandas writes them", _records(path.name, by_row, wanted, reading))
     lists = {key: rows for key, rows in content.items() if isinstance(rows, list) and rows}
     tables = {key: rows for key, rows in lists.items() if isinstance(rows[0], dict) and not is_image_name(key)}
     if len(tables) > 1 and all(map(split_named, tables)):
@@ -137,7 +146,7 @@ def _by_id(entries: list[dict[str, Any]], key: str, field: str) -> dict[str, set
     """Merged files often use an id twice, so each id has a set."""
     found = defaultdict(set)
     for entry in entries:
-        found[str(entry[key])].add(str(entry[field]))
+        found[str(entry[key])].add(str(entry.get(field) or ""))
     return found
 
 
@@ -148,7 +157,7 @@ def _coco(name: str, content: dict[str, Any], role: str) -> Iterator[Row]:
     for number, annotation in enumerate(content["annotations"], 1):
         row: dict[str, Any] | OddRow = dict(annotation)
         for column, (key, known) in references.items():
-            if len(values := sorted(known[str(annotation[key])])) > 1:
+            if len(values := sorted(known[str(annotation.get(key))])) > 1:
                 row = OddRow(f"the {key} {annotation[key]} is repeated: it stands for {' and '.join(values)}")
             elif isinstance(row, dict):
                 row[column] = values
@@ -157,8 +166,11 @@ def _coco(name: str, content: dict[str, Any], role: str) -> Iterator[Row]:
 
 def _karpathy(name: str, content: dict[str, Any]) -> Iterator[Row]:
     for number, image in enumerate(content["images"], 1):
-        file = str(PurePosixPath(image.get("filepath") or "", image["filename"]))
-        yield f"{name}, image {number}", {"image": file, "sentences": image["sentences"], "split": image.get("split")}
+        file = image.get("filename") and str(PurePosixPath(image.get("filepath") or "", image["filename"]))
+        yield (
+            f"{name}, image {number}",
+            {"image": file, "sentences": image.get("sentences"), "split": image.get("split")},
+        )
 
 
 def _other_half(path: Path, half: str, reading: Reading) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bridgelib.data.readers import conversations
-from bridgelib.data.readers.cells import as_text, literal, one_image
+from bridgelib.data.readers.cells import as_text, literal, one_image, unflattened
 from bridgelib.data.readers.columns import MissingColumn, Wanted
 from bridgelib.data.record import OddRow, Reading, Record, Table
 from bridgelib.data.split_names import given_split
@@ -63,7 +63,10 @@ def table_records(name: str, table: Table, reading: Reading) -> list[Record]:
 def _row_records(where: str, row: dict[str, Any], columns: dict[str, list[str]], reading: Reading) -> list[Record]:
     image, path = one_image([row[column] for column in columns["image"]], reading)
     question, split = (as_text(row[own[0]]) if (own := columns.get(role)) else "" for role in ("question", "split"))
-    texts = [text for column in columns[reading.role] for text in _texts(row[column], reading.role) if text]
+    # A table that was once a CSV still has its lists as text. But in JSON, an answer may be meant to look like one.
+    cells = [row[column] for column in columns[reading.role]]
+    cells = [unflattened(cell) if isinstance(cell, str) and not question else cell for cell in cells]
+    texts = [text for text in _texts(cells, reading.role) if text]
     if reading.role == "label" and len(labels := list(dict.fromkeys(texts))) > 1:
         raise OddRow(SEVERAL_LABELS.format(" and ".join(f'"{label}"' for label in labels)))
     return [Record(where, image, text, question, given_split(split), path) for text in texts or [""]]

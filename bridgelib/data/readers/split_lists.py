@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.images import is_image_name
 from bridgelib.data.locate import Index, match
 from bridgelib.data.readers.delimited import HEADERLESS_ROW
 from bridgelib.data.record import Reading, Record
 from bridgelib.data.split_names import split_mentioned, split_named
 
+SUFFIXES = (".txt", ".lst", ".csv", ".tsv")
+
 
 def split_of_list(name: str) -> str | None:
-    return split_mentioned(os.path.basename(name)) if name.lower().endswith((".txt", ".lst")) else None
+    return split_mentioned(os.path.basename(name)) if name.lower().endswith(SUFFIXES) else None
 
 
 def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading: Reading) -> list[Record]:
@@ -24,13 +27,7 @@ def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading
     known = {record.path for record in records if record.path}
     index, listed = Index(sorted(known)), {}
     for path in lists:
-        entries = _entries(path, reading)
-        match(entries, index, path, path.parent, reading.files, anywhere=True)
-        # In a file such as y_train.txt, bare numbers are no images' names.
-        named = [entry for entry in entries if split_named(path.stem) or not entry.image.isdigit()]
-        if unclear := next((entry for entry in named if entry.fault), None):
-            raise BridgeError(f"{unclear.where}: {unclear.fault}. Write each image with its folder.")
-        if images := {entry.path for entry in named} & known:
+        if images := _listed(path, index, known, reading):
             listed[path] = images
     # A list of both adds nothing to the two that it joins.
     if {"train", "val"} <= {split_of_list(path.name) for path in listed if not _is_train_and_val(path)}:
@@ -42,7 +39,7 @@ def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading
     for path, images in listed.items():
         for image in images:
             if split_of_list((other := places.setdefault(image, path)).name) != split_of_list(path.name):
-                name = os.path.basename(str(min(image for image in images & listed[other] if image)))
+                name = os.path.basename(min(images & listed[other]))
                 raise BridgeError(
                     f"{path.name} lists {name}, which {other.name} lists too. Keep one list for each split."
                 )
@@ -56,6 +53,22 @@ def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading
             unlisted[record.image].append(record)
     reading.left_out += [f'"{image}" is on no split list.' for image in unlisted]
     return [record for record in records if record.split or record.image not in unlisted]
+
+
+def _listed(path: Path, index: Index, known: set[str], reading: Reading) -> set[str]:
+    # In a file such as y_train.txt, bare numbers are no images' names.
+    entries = [entry for entry in _entries(path, reading) if split_named(path.stem) or not entry.image.isdigit()]
+    match(entries, index, path, path.parent, reading.files, anywhere=True)
+    if not known & {entry.path for entry in entries}:  # The images may have been converted since it was written.
+        for entry in entries:
+            entry.image = os.path.splitext(entry.image)[0] if is_image_name(entry.image) else entry.image
+        match(entries, index, path, path.parent, reading.files, anywhere=True)
+    if unclear := next((entry for entry in entries if entry.fault), None):
+        raise BridgeError(f"{unclear.where}: {unclear.fault}. Write each image with its folder.")
+    images = known & {str(entry.path) for entry in entries}
+    if entries and not images and split_named(path.stem):
+        reading.left_out.append(f"{path.name} is not used: it names none of the images.")
+    return images
 
 
 def _is_train_and_val(path: Path) -> bool:

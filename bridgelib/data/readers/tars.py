@@ -1,6 +1,7 @@
 """WebDataset: a tar in which the members that share a name are one row."""
 
 import json
+import os
 import tarfile
 import zlib
 from collections import defaultdict
@@ -17,48 +18,69 @@ from bridgelib.data.readers.sidecars import TEXT_SUFFIXES, captions_in
 from bridgelib.data.record import OddRow, Reading, Row
 
 _DESCRIPTIONS = (*TEXT_SUFFIXES, ".json", ".cls")
+_CHUNK = 1 << 20
 Member = tuple[PurePosixPath, Unpacked | bytes]
 
 
 def tar_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
-    members, whole = _members(path, reading)
-    images, others = (
-        {str(name.with_suffix("")) for name, content in members if isinstance(content, kind)}
-        for kind in (Unpacked, bytes)
-    )
+    members, damaged_after = _members(path, reading)
+    images = {str(name) for name, content in members if isinstance(content, Unpacked)}
+    stems = {name: str(name.with_suffix("")) for name, _ in members}
+    stems |= {name: os.path.splitext(stem)[0] for name, stem in stems.items() if stem in images}  # a.jpg.txt
     # WebDataset ends a name at its first dot. But a name with dots is whole if an image and a text share it.
-    samples, paired = defaultdict(list), images & others
+    paired = set.intersection(
+        *({stems[name] for name in stems if (str(name) in images) == side} for side in (True, False))
+    )
+    samples = defaultdict(list)
     for name, content in members:
-        stem = str(name.with_suffix(""))
-        samples[stem if stem in paired else str(name.parent / name.name.partition(".")[0])].append((name, content))
+        samples[stems[name] if stems[name] in paired else str(name.parent / name.name.partition(".")[0])].append(
+            (name, content)
+        )
     for key in sorted(samples):
         yield f"{path.name}, {key}", _row(key, samples[key], wanted, reading)
-    if not whole:
-        after = members[-1][0] if members else "its start"
-        yield path.name, OddRow(f"it is damaged or cut off after {after}, and the rest cannot be read. Copy it again")
+    for last in damaged_after:
+        yield path.name, OddRow(f"it is damaged or cut off after {last}, where a part cannot be read. Copy it again")
 
 
-def _members(path: Path, reading: Reading) -> tuple[list[Member], bool]:
-    """The images and their descriptions, and whether the archive ends as it should."""
+def _members(path: Path, reading: Reading) -> tuple[list[Member], list[str]]:
+    """The images and their descriptions, and the members after which the archive is damaged."""
     members: list[Member] = []
+    gaps: list[tuple[str, int, int | None]] = []
+    end, last = 0, "its start"
     try:
-        with tarfile.open(reading.files.use(path)) as archive:
+        # tarfile takes a damaged header for the end, or with this option passes over it. Neither raises an error.
+        with tarfile.open(reading.files.use(path), ignore_zeros=True) as archive:
             for member in archive:
+                if member.offset > end:
+                    gaps.append((last, end, member.offset - end))
                 name = PurePosixPath(member.name)
-                if member.isdir() or any(map(is_clutter, name.parts)):
-                    continue
-                image = is_image_name(name.name)
-                if (image or name.suffix.lower() in _DESCRIPTIONS) and (file := archive.extractfile(member)):
-                    members.append((name, Unpacked(str(name), reading.unpack(file.read())) if image else file.read()))
-            # tarfile takes a damaged header for the end. A true end is a block of zeros, and nothing else after it.
-            rest: Any = archive.fileobj
-            rest.seek(archive.offset)
-            ends = rest.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
-            return members, ends and not any(part.strip(b"\0") for part in iter(lambda: rest.read(1 << 20), b""))
+                wanted = is_image_name(name.name) or name.suffix.lower() in _DESCRIPTIONS
+                if wanted and not any(map(is_clutter, name.parts)) and (file := archive.extractfile(member)):
+                    content = file.read()
+                    members.append(
+                        (name, Unpacked(str(name), reading.unpack(content)) if is_image_name(name.name) else content)
+                    )
+                end, last = archive.offset, str(name)
+            return members, [
+                name
+                for name, start, length in [*gaps, (last, end, None)]
+                if not _is_padding(archive.fileobj, start, length)
+            ]
     except (tarfile.TarError, EOFError, OSError, KeyError, zlib.error) as error:
         if members and not (isinstance(error, OSError) and error.errno):
-            return members, False
+            return members, [last]
         raise BridgeError(f"{path.name} cannot be read: {first_line(error)}") from error
+
+
+def _is_padding(file: Any, start: int, length: int | None) -> bool:
+    """Whether these bytes, or all from `start`, are the zeros that end an archive."""
+    file.seek(start)
+    seen = 0
+    while part := file.read(_CHUNK if length is None else min(_CHUNK, length - seen)):
+        if part.strip(b"\0"):
+            return False
+        seen += len(part)
+    return seen >= tarfile.BLOCKSIZE
 
 
 def _row(key: str, members: list[Member], wanted: Wanted, reading: Reading) -> dict[str, Any] | OddRow:
