@@ -103,14 +103,30 @@ def folder_revision(folder: Path, files: Files | None = None) -> str:
 def _download(name: str, revision: str | None) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
 
     fetch = partial(snapshot_download, name, revision=revision, allow_patterns=_MODEL_FILES, ignore_patterns="*/*")
     if revision and re.fullmatch("[0-9a-f]{40}", revision):
-        with suppress(OSError):  # A commit's files never change, so a whole cached copy needs no network.
-            return Path(fetch(local_files_only=True))
+        with suppress(OSError, ValueError):  # A commit's files never change, so a whole cached copy needs no network.
+            if _is_whole(cached := Path(fetch(local_files_only=True))):
+                return cached
     try:
         return Path(fetch())
+    except GatedRepoError as error:
+        raise BridgeError(
+            f"{name} is gated. Ask for access at https://huggingface.co/{name}, then log in with `hf auth login`."
+        ) from error
     except (OSError, ValueError) as error:
         raise BridgeError(
             f"{name} is not a preset or a folder, and cannot be downloaded from the model hub: {first_line(error)}"
         ) from error
+
+
+def _is_whole(snapshot: Path) -> bool:
+    """The hub's cache holds only what was once asked for, which may be the config alone."""
+    index = snapshot / "model.safetensors.index.json"
+    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
+    needed = [*set(weights), "tokenizer_config.json"]
+    if "vision_config" in json.loads((snapshot / "config.json").read_bytes()):
+        needed.append("*processor_config.json")
+    return all(any(snapshot.glob(pattern)) for pattern in needed)

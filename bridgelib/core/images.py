@@ -90,9 +90,10 @@ def _draft(image: Image.Image, least_side: int | None) -> int:
         image.draft(None, (least_side, least_side))
     decoded = image.width * image.height
     needed += decoded * _DECODERS.get(str(image.format), _DECODERS["JPEG"])
-    if not _is_large(image):
-        return needed + decoded * _CONVERSION_BYTES
-    needed += _STRIP_PIXELS * _CONVERSION_BYTES + 4 * decoded // _reduction(image, least_side) ** 2
+    if _is_large(image):
+        needed += _STRIP_PIXELS * _CONVERSION_BYTES + 4 * decoded // _reduction(image, least_side) ** 2
+    else:
+        needed += decoded * _CONVERSION_BYTES
     if needed > _MEMORY_BYTES:
         raise Image.DecompressionBombError(
             f"its {pixels / 1e6:.0f} megapixels take {needed / 1e9:.1f} GB as {image.format}, and the limit is "

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +106,8 @@ def _beside_table(records: list[Record], by_folder: list[Record], reading: Readi
     """The images that no table names and that keep their folder's class, because it is one of the table's."""
     placed = {record.path: record for record in by_folder}
     both = [(record, placed[record.path]) for record in records if record.path in placed and record.text]
-    pairs = {(record.text, other.text) for record, other in both if other.text}
-    if len(pairs) == len(names := dict(pairs)) == len(set(names.values())) > 1 and all(map(str.isdigit, names)):
+    pairs = [(record.text, other.text) for record, other in both if other.text]
+    if len(names := dict(pairs)) > 1 and _one_to_one(*zip(*pairs, strict=True)) and all(map(str.isdigit, names)):
         for record in records:  # The table only numbers the folders, and their names say more.
             record.text = names.get(record.text, record.text)
     labels, named = {record.text for record in records} - {""}, {record.path for record in records}
@@ -142,12 +143,14 @@ def _likely_label(rows: list[dict[str, Any]], by_folder: list[Record]) -> str | 
     for name in [name for name in columns if name not in few]:
         classes = [classes_of.get(stem(cell)) for cell in columns[name]]
         if 2 * classes.count(None) < len(rows):
-            if any(
-                len(set(zip(own, classes, strict=True))) == len(set(own)) == len(set(classes)) for own in few.values()
-            ):
+            if any(_one_to_one(cells, classes) for cells in few.values()):
                 return None
             return next((column for column in few if not _NO_LABELS.search(column)), None)
     return None
+
+
+def _one_to_one(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
 
 
 def _with_splits(records: list[Record], lists: list[Path], source: Path | None, reading: Reading) -> list[Record]:
@@ -160,7 +163,7 @@ def _with_splits(records: list[Record], lists: list[Path], source: Path | None, 
         records = split_lists.apply_split_lists(records, lists, reading)
     if given() or reading.settings.layout == "folders":
         return records
-    found = [record for record in records if record.path and record.text and reading.files.content_hash(record.path)]
+    found = [record for record in records if record.path and record.text and reading.has(record.path)]
     held = _folders_of(found, source, reading)
     places = place_folders(set(held))
     splits = {place.split for place in places.values()}

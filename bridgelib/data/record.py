@@ -65,6 +65,10 @@ class Reading:
         self.files.seen["hashes"][str(path)] = name
         return str(path)
 
+    def has(self, path: str) -> bool:
+        """Whether an image is there, or is one that was unpacked."""
+        return path in self.files.seen["hashes"] or self.files.is_file(path)
+
     @contextmanager
     def open(self, path: Path) -> Iterator[TextIO]:
         try:

@@ -20,9 +20,8 @@ COMPUTING = {
     "python_calamine": ["python-calamine"],
     "sklearn": ["scikit-learn"],
     "transformers": ["transformers", "tokenizers"],
-} | {
-    name: [name]
-    for name in ("jinja2", "matplotlib", "numpy", "peft", "pyarrow", "regex", "safetensors", "scipy", "torch")
+    **{name: [name] for name in ("jinja2", "matplotlib", "numpy", "peft", "pyarrow", "regex", "safetensors", "scipy")},
+    "torch": ["torch"],
 }
 # These carry settings, messages and records, and change no result.
 _PLUMBING = ("bridgelib.pipeline.", "bridgelib.core.errors", "bridgelib.core.progress", "bridgelib.core.program")
@@ -97,23 +96,18 @@ def _described(path: Path, known: Collection[str], files: Files) -> tuple[str, l
         tree = ast.parse(path.read_bytes())
     except SyntaxError as error:  # Python reports it in the stages that import this.
         return str(error.msg), []
-    imported, templates = set(), {}
+    imported, templates, folder = set(), {}, path.with_name("templates")
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name for alias in node.names}
-        elif (
-            isinstance(node, ast.Constant)
-            and node.value == "templates"
-            and files.is_folder(folder := path.with_name("templates"))
-        ):
-            templates = {name: files.content_hash(folder / name) for name in files.under(folder)}
-        elif isinstance(node, ast.ImportFrom):
-            imported |= {
-                inner if (inner := f"{node.module}.{one.name}") in known else str(node.module) for one in node.names
-            }
-    return digest([_syntax(tree), templates]), sorted(
-        {name if name in known else name.partition(".")[0] for name in imported}
-    )
+        match node:
+            case ast.Import():
+                imported |= {alias.name for alias in node.names}
+            case ast.ImportFrom():
+                inner = (f"{node.module}.{alias.name}" for alias in node.names)
+                imported |= {name if name in known else str(node.module) for name in inner}
+            case ast.Constant(value="templates") if files.is_folder(folder):
+                templates = {name: files.content_hash(folder / name) for name in files.under(folder)}
+    modules_and_packages = {name if name in known else name.partition(".")[0] for name in imported}
+    return digest([_syntax(tree), templates]), sorted(modules_and_packages)
 
 
 def _syntax(node: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.files import Files
-from bridgelib.core.formats import write_bytes
+from bridgelib.core.formats import digest, write_bytes
 from bridgelib.data.settings import DEMO, DataSettings
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.code import code_digest, read_modules
@@ -28,7 +28,11 @@ def source_digest(task: Task, data: DataSettings) -> str | None:
         return None
     if given == DEMO:
         note_images(task, task.demo / "images" if task == paths.CAPTIONS else task.demo)
-        return DEMO
+        # The demo's own files follow from the stage's code. These settings say how they are read.
+        names = data.class_names if task == paths.CLASSES else None
+        return digest(
+            [DEMO, data.images, asdict(data.columns), names and Files().content_hash(os.path.expanduser(names))]
+        )
 
     def look(files: Files) -> dict[str, str]:
         source = read(task, data, files, unpacks=False)

@@ -61,11 +61,5 @@ def _model(preset: Preset) -> dict[str, Any]:
 
 if __name__ == "__main__":
     with clear_errors("watch"):
-        print(
-            json.dumps(
-                {
-                    str(path): hashlib.md5(content, usedforsecurity=False).hexdigest()
-                    for path, content in digests().items()
-                }
-            )
-        )
+        md5s = {str(path): hashlib.md5(text, usedforsecurity=False).hexdigest() for path, text in digests().items()}
+        print(json.dumps(md5s))

@@ -3,10 +3,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
@@ -56,3 +58,23 @@ def test_two_threads_never_load_at_once(tmp_path):
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(backbone.pretrained, [Slow, Slow]))
     assert events == ["in", "out", "in", "out"]
+
+
+@pytest.mark.parametrize("lacking", [None, "model.safetensors", "tokenizer_config.json"])
+def test_a_model_that_is_cached_in_part_is_completed(models, tmp_path, monkeypatch, lacking):
+    whole = models.lm().backbone.folder
+    cached = shutil.copytree(whole, tmp_path / "cached", ignore=lambda *_: [lacking])
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda *_, local_files_only=False, **__: cached if local_files_only else whole,
+    )
+    assert Backbone("some/model", "0" * 40).folder == (whole if lacking else cached)
+
+
+def test_a_gated_model_says_so_and_how_to_log_in(monkeypatch):
+    def refuse(*_, **__):
+        raise GatedRepoError("401 Client Error.\n\nCannot access gated repo", response=Mock(headers={}))
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(BridgeError, match="some/model is gated.*hf auth login"):
+        Backbone.pin("some/model")

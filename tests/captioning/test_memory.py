@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from bridgelib.backbones.language.llama import LlamaRunner
+from bridgelib.backbones.language.probe import fastest_runner
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.settings import DecodeSettings, TrainSettings
@@ -39,3 +41,12 @@ def test_out_of_memory_names_the_setting_to_lower(world, fault):
         train_captioner(CaptionSet(model, world.store, world.corpus.texts_of("train")), None, TrainSettings())
     with pytest.raises(BridgeError, match="Lower decode.batch_size, which is 64"):
         evaluate_captioner(model, world.corpus, world.store, DecodeSettings(), "full")
+
+
+def test_running_out_of_memory_in_a_probe_is_said_and_selects_no_slow_path(models, monkeypatch):
+    def exhaust(*_):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    monkeypatch.setattr(LlamaRunner, "logits", exhaust)
+    with pytest.raises(BridgeError, match="Out of memory. Trying the model"):
+        fastest_runner(models.lm(), 20, 30)

@@ -16,6 +16,7 @@ from bridgelib.backbones.language.runner import Runner
 from bridgelib.backbones.language.stock import StockRunner
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.core.memory import if_out_of_memory, is_out_of_memory
 
 logger = logging.getLogger(__name__)
 _BRANCH = 4
@@ -24,6 +25,7 @@ _TOLERANCE = {torch.float32: 2e-4, torch.bfloat16: 0.2}
 
 
 @torch.no_grad()
+@if_out_of_memory("Trying the model on the longest row took too much. Use shorter texts or fewer image tokens.")
 def fastest_runner(lm: LanguageModel, longest_sequence: int, longest_row: int) -> Runner:
     """The lengths must be the real ones: a shortcut can be right inside a sliding window and wrong past it."""
     lm.description.require_context(longest_sequence)
@@ -90,6 +92,8 @@ class _Probe:
         try:
             errors = (trial(runner) - self._expected).std(-1) / self._expected.std(-1)
         except Exception as error:  # A model may refuse a shortcut in any way.
+            if is_out_of_memory(error):  # That says nothing about the shortcut.
+                raise
             logger.debug("The probe failed: %s", first_line(error))
             return False
         return bool(errors.max() < tolerance)

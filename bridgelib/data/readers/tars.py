@@ -28,14 +28,12 @@ def tar_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     stems = {name: str(name.with_suffix("")) for name, _ in members}
     stems |= {name: os.path.splitext(stem)[0] for name, stem in stems.items() if stem in images}  # a.jpg.txt
     # WebDataset ends a name at its first dot. But a name with dots is whole if an image and a text share it.
-    paired = set.intersection(
-        *({stems[name] for name in stems if (str(name) in images) == side} for side in (True, False))
-    )
+    paired = {stems[name] for name in stems if str(name) in images}
+    paired &= {stems[name] for name in stems if str(name) not in images}
     samples = defaultdict(list)
     for name, content in members:
-        samples[stems[name] if stems[name] in paired else str(name.parent / name.name.partition(".")[0])].append(
-            (name, content)
-        )
+        key = stems[name] if stems[name] in paired else str(name.parent / name.name.partition(".")[0])
+        samples[key].append((name, content))
     for key in sorted(samples):
         yield f"{path.name}, {key}", _row(key, samples[key], wanted, reading)
     for last in damaged_after:
