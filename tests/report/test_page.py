@@ -122,3 +122,15 @@ def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
         "joint_harmonic_mean",
         "scored",
     ]
+
+
+@pytest.mark.parametrize(
+    ("grouped", "said"),
+    [(True, "2 photos were given in several splits"), (False, "data.group_copies is false, so 2 photos")],
+)
+def test_the_report_counts_copies_and_says_if_they_may_cross_splits(findings, tmp_path, grouped, said):
+    copies = {"grouped": grouped, "photos": 3, "files": 7, "across_splits": 2, "examples": [["a.jpg", "<b>.png"]]}
+    corpus = replace(findings.classes.corpus, notes=findings.classes.corpus.notes | {"copies": copies})
+    write_page(replace(findings, captions=None, classes=replace(findings.classes, corpus=corpus)), tmp_path / "page")
+    for part in ("7 files are copies of 3 photos", said, "a.jpg = &lt;b&gt;.png"):
+        assert part in (tmp_path / "page").read_text()
