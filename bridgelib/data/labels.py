@@ -35,7 +35,9 @@ def joined_labels(labels: Collection[str]) -> set[str]:
         several = {label for label, own in parts.items() if len(own) > 1}
         of_whole_labels = sum(all(part in labels for part in parts[label]) for label in several)
         words = {part for own in parts.values() for part in own}
-        freely_combined = len(set(map(len, parts.values()))) > 1 and len(labels) > len(words)
+        # In names such as "Audi A4 2012", a word keeps its place.
+        moving = {parts[label][0] for label in several} & {parts[label][-1] for label in several}
+        freely_combined = moving and len(set(map(len, parts.values()))) > 1 and len(labels) > len(words)
         if 2 * of_whole_labels > len(several) or freely_combined:
             found |= several
         elif separator == ",":

@@ -48,8 +48,10 @@ class Index:
         """`within` keeps to folders of that name."""
         found = self._table(_folded, within).get(_folded(name))
         if not found and not is_image_name(name):
-            number = name.removesuffix(".0").lstrip("0")
-            found = self._table(_stem, within).get(_folded(name)) or self._table(_number, within).get(number)
+            digits = re.fullmatch(r"(\d+)(?:\.0)?", name)
+            found = self._table(_stem, within).get(_folded(name))
+            if digits and not found:
+                found = self._table(_number, within).get(digits[1].lstrip("0"))
         elif not found and _UPLOAD.match(name):
             found = self._table(_as_uploaded, within).get(_as_uploaded(_UPLOAD.sub("", name)))
         matches: Matches = {}

@@ -68,7 +68,9 @@ def _existing(key: str, path: Path, reading: Reading) -> Path:
 
 def _without_unlabelled(records: list[Record], reading: Reading) -> list[Record]:
     """A held-out split without any text, as a competition publishes its test images, is no fault."""
-    bare = {"val", "test"} - {record.split for record in records if record.text}
+    # Hugging Face writes -1 for a label that is withheld.
+    withheld = {""} | ({"-1"} - {record.text for record in records if record.split not in ("val", "test")})
+    bare = {"val", "test"} - {record.split for record in records if record.text not in withheld}
     reading.unlabelled += [record for record in records if record.split in bare and not record.fault]
     if images := reading.unlabelled:
         reading.left_out.append(f'{len(images)} images, such as "{images[0].image}", have no {reading.role}.')

@@ -367,6 +367,7 @@ ODD = {
     "surrogate": ("t.json", [*GOOD, {"image": "0.png", "caption": "a \ud83d"}], r"holds \\ud83d"),
     "surrogate name": ("t.json", [*GOOD, {"image": "\ud83d.png", "caption": "x"}], "is not in"),
     "nul": ("t.json", [*GOOD, {"image": "a\0/b.png", "caption": "x"}], "is not in"),
+    "no name": ("t.json", [*GOOD, {"image": "pics/", "caption": "x"}], '"pics/" is not'),
     "two images": ("t.json", [*GOOD, {"image": ["0.png", "1.png"], "caption": "x"}], "record 7 has 2 images"),
     "two in a conversation": ("t.json", [*GOOD, messages(0, "x", images=["0.png", "1.png"])], "has 2 images"),
     "no record": ("t.json", [*GOOD, 7], "expected an object"),

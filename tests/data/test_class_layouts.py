@@ -208,6 +208,7 @@ def test_several_labels_in_a_cell_are_refused_by_name(tmp_path, cells):
     [
         (["sea lion", "lion", "sea", "golden retriever", "tabby cat"], None),
         (["red car", "red bus", "blue car", "blue bus"], None),
+        ([f"Audi {model} {year}" for model in ("A4", "A5", "A4 GT", "A5 GT") for year in (2007, 2012)], None),
         (["tench, Tinca tinca", "goldfish, Carassius auratus"], None),
         (["red", "panda", "red panda"], "label,name\nred panda,red panda\n"),
     ],
@@ -267,3 +268,9 @@ def test_tables_of_names_alone_are_split_lists(tmp_path):
         "cat/2.png",
         "dog/1.png",
     }
+
+
+def test_a_test_split_with_withheld_labels_is_unlabelled(tmp_path):
+    rows = [*(f"{n}.png,{n % 2},train" for n in range(6)), "6.png,-1,test", "7.png,-1,test"]
+    files = images("", count=8) | {"t.csv": lines(["image,label,split", *rows])}
+    assert labels(tmp_path, files, "t.csv") == {f"{n}.png": str(n % 2) for n in range(6)}

@@ -53,7 +53,9 @@ def _read(path: Path, reading: Reading, hook: Callable[[list[tuple[str, Any]]], 
         text = file.read()
     try:
         return json.loads(text, object_pairs_hook=hook)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except BridgeError:
+        raise
+    except (ValueError, RecursionError) as error:
         advice = "If it has a record on each line, name it .jsonl." if "Extra data" in str(error) else ""
         raise BridgeError(f"{path.name} is not valid JSON: {first_line(error)}. {advice}".strip()) from error
 
@@ -187,7 +189,8 @@ def _other_half(path: Path, half: str, reading: Reading) -> list[dict[str, Any]]
     ]
     if not found:
         raise MissingColumn(f"{path.name} holds VQA {half}, and no file of their {other} is beside it.", "caption")
-    if len(found) > 1 or not isinstance(content := _read(found[0], reading), dict) or other not in content:
+    content = _read(found[0], reading)
+    if len(found) > 1 or not isinstance(content, dict) or not isinstance(content.get(other), list):
         names = ", ".join(file.name for file in found)
         raise BridgeError(f"{path.name} needs one file of VQA {other} beside it, and there is {names}.")
     return list(content[other])
