@@ -18,7 +18,7 @@ def log_experiment(
     params, tags = job.params | own_stages.params(), tracking.origins(job.declaration.deps)
     try:
         with tracking.started(tracking.EXPERIMENTS, tracking.experiment_name(), params, tags) as run:
-            stages = _stage_runs(run.client)
+            stages = _stage_runs(run.client, job.declaration.name)
             run.tag({f"hardware.{name}": data.tags["hardware"] for name, data in stages.items()})
             values = flattened(metrics) | {f"seconds.{name}": data.metrics["seconds"] for name, data in stages.items()}
             run.log_all(values)
@@ -34,11 +34,11 @@ def log_experiment(
         ) from error
 
 
-def _stage_runs(client: Any) -> dict[str, Any]:
-    """For each stage, the data of the run that made the outputs that stand now."""
+def _stage_runs(client: Any, running: str) -> dict[str, Any]:
+    """For each stage but the `running` one, the data of the run that made the outputs that stand now."""
     found, experiment = {}, client.get_experiment_by_name(tracking.STAGES)
-    for name, declaration in declarations().items() if experiment else ():
-        query = f"tags.fingerprint = '{fingerprint(declaration, [])}' and attributes.status = 'FINISHED'"
+    for name in declarations().keys() - {running} if experiment else ():
+        query = f"tags.fingerprint = '{fingerprint(declarations()[name], [])}' and attributes.status = 'FINISHED'"
         for latest in client.search_runs([experiment.experiment_id], query, max_results=1):
             found[name] = latest.data
     return found

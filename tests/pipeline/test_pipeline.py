@@ -197,6 +197,6 @@ def test_new_bytes_under_an_old_name_are_noticed_and_encoded_alone(project):
 def test_a_renamed_image_trains_nothing_again(project):
     (image := project.folder.parent / "classes/red/0.png").rename(moved := image.with_name("moved.png"))
     try:
-        assert project.stages_run("repro", "evaluate_adapter") == ["prepare_classes", "extract_classes", "anchors"]
+        assert set(project.stages_run("repro", "evaluate_adapter")) == {"prepare_classes", "extract_classes", "anchors"}
     finally:
         moved.rename(image)
