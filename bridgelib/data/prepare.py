@@ -50,13 +50,8 @@ def prepare(source: Source) -> Prepared:
         used = sorted(sample(splits, groups, settings.limit, settings.seed))
         if not (new := [image for image in used if image not in thumbnails]):
             break
-        thumbnails.update(
-            zip(
-                new,
-                map_in_threads(_thumbnail, [paths[image] for image in new], "Checking images", "image"),
-                strict=True,
-            )
-        )
+        decoded = map_in_threads(_thumbnail, [paths[image] for image in new], "Checking images", "image")
+        thumbnails.update(zip(new, decoded, strict=True))
         for image in new:
             if isinstance(reason := thumbnails[image], str):
                 named = {record.image: record for record in reversed(pictures.pop(image))}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bridgelib.data.sources import Source
 
 _PATHS = ("captions", "images", "classes", "class_names")
+_RECORDS = ("dvc.lock", "dvc_plots", "mlflow.db", "mlruns")
 
 
 def source_digest(task: Task, data: DataSettings) -> str | None:
@@ -47,9 +48,7 @@ def source_digest(task: Task, data: DataSettings) -> str | None:
 def memo(task: Task, data: DataSettings) -> Memo:
     given = os.path.abspath(os.path.expanduser(getattr(_reachable(data), task.name)))
     # A search for images and tables must not stray into what the pipeline itself writes.
-    ours = {Path(*out.parts[:2]) for out in outputs()} | set(
-        map(Path, ("dvc.lock", "dvc_plots", "mlflow.db", "mlruns"))
-    )
+    ours = {Path(*out.parts[:2]) for out in outputs()} | set(map(Path, _RECORDS))
     paths.WATCHED.parent.mkdir(exist_ok=True)  # If it came later, a search that passed here would have to run again.
     return Memo(task.name, given, hidden=[str(root / path) for path in ours for root in (Path.cwd(), paths.ROOT)])
 
@@ -62,8 +61,9 @@ def read(task: Task, data: DataSettings, files: Files, *, unpacks: bool) -> "Sou
     reading = Reading(task.name, data, task.unpacked.absolute(), files, unpacks)
     source = read_source(Path(getattr(data, task.name)), reading)
     seen = (os.path.dirname(path) for path, state in files.seen["states"].items() if state.startswith("file"))
+    real_outputs = {out.resolve(): out for out in outputs()}
     for folder in map(Path, map(os.path.realpath, set(seen))):
-        if out := next((out for out in outputs() if folder.is_relative_to(out.resolve())), None):
+        if out := next(filter(None, map(real_outputs.get, (folder, *folder.parents))), None):
             raise BridgeError(
                 f"data.{task.name} reads from {out}, which DVC deletes before a stage. Copy it elsewhere."
             )

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -45,12 +44,12 @@ def apply_split_lists(records: list[Record], candidates: Iterable[Path], reading
                 )
     reading.layout.append(f"splits from {', '.join(path.name for path in listed)}")
     splits = {path: split_of_list(path.name) for path in listed}
-    unlisted = defaultdict(list)
+    unlisted: dict[str, None] = {}  # a set that keeps its order
     for record in records:
         if record.path in places:
             record.split = splits[places[record.path]]
         elif "train" in splits.values() and record.path and record.text:
-            unlisted[record.image].append(record)
+            unlisted[record.image] = None
     reading.left_out += [f'"{image}" is on no split list.' for image in unlisted]
     return [record for record in records if record.split or record.image not in unlisted]
 
