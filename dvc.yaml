@@ -56,7 +56,7 @@ stages:
 
   align:
     cmd: python -m bridgelib stage align
-    params: [align, connector, trust_remote_code, runtime.device, runtime.precision, seed]
+    params: [align, connector, train.mixed_modes, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [data/watched/code/align.json, data/backbones/lm.json, data/corpus/captions/digest.json,
            data/features/captions, data/models/initial.safetensors]
     outs: [data/models/aligned.safetensors, data/results/align-curve.json, data/machines/align.json]

@@ -52,9 +52,9 @@ train:
   prompt_lr: 0.01                 # the learned prompt's
   weight_decay: 0.05              # on the connector's matrices
   batch_size: 8                   # images a step, each with its captions, over all processes
-  max_tokens: 2048                # tokens in one pass; a larger step is split, which saves memory
+  max_tokens: null                # tokens in one pass, which a larger step is split into; null fits the device
   activation_checkpointing: false # compute each layer twice, and keep far less in memory
-  mixed_modes: 0.0                # share of the steps that use the other token mode
+  mixed_modes: 0.5                # share of the steps that use the other token mode, so that both work
 
 lora:
   epochs: 0  # passes of a second stage that also tunes the language model; 0 keeps it frozen
@@ -65,7 +65,7 @@ decode:
   beams: 3            # 1 is greedy
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
-  batch_size: 64      # images at once; fewer save memory
+  batch_size: null    # images at once; fewer save memory; null fits the device
 
 anchors:
   templates: # a class's anchor is the mean over these, with its name for {}

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.program import start_quickly, stop_quietly
 
@@ -100,14 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
     caption.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
     caption.add_argument("--beams", type=int, help="1 is greedy")
-    caption.add_argument(
-        "--batch-size",
-        type=int,
-        default=DecodeSettings.batch_size,
-        metavar="N",
-        help="images at once; fewer save memory",
-    )
-    caption.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
+    caption.add_argument("--batch-size", type=int, metavar="N", help="images at once; fewer save memory")
 
     classify = over_images("classify", "Classify images.")
     classify.add_argument("--classes", metavar="A,B,C", help="the classes to choose among; they may be new")
@@ -119,6 +111,8 @@ def _parser() -> argparse.ArgumentParser:
 
     log = add("log", "Log a bundle as an MLflow model, and print its URI.", _log)
     log.add_argument("--name", help="register it under this name")
+    for command in (caption, log):
+        command.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
     return parser
 
 
@@ -211,4 +205,4 @@ def _log(options: argparse.Namespace) -> None:
         from bridgelib.pipeline.tracking import circumstances
 
         tags = circumstances()
-    print(log_bundle(options.model, options.name, tags))
+    print(log_bundle(options.model, options.name, tags, trust_remote_code=options.trust_remote_code))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.settings import AlignSettings, ConnectorSettings
+from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, TrainSettings
 from bridgelib.captioning.training.alignment import align
 from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.core.settings import RuntimeSettings
@@ -19,6 +19,7 @@ from bridgelib.report.results import CURVE
 class Settings:
     align: AlignSettings
     connector: ConnectorSettings
+    train: TrainSettings
     trust_remote_code: bool
     runtime: RuntimeSettings
     seed: int
@@ -37,7 +38,7 @@ def main(settings: Settings, job: Job) -> None:
             store,
             texts,
             settings.align,
-            low=settings.connector.low,
+            lows=(False, True) if settings.train.mixed_modes else (settings.connector.low,),
             seed=settings.seed,
             callbacks=callbacks,
         )

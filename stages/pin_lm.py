@@ -32,7 +32,7 @@ def main(settings: Settings, job: Job) -> None:
     lm = Description.load(Preset.named("lm", settings.lm).pin(), trust_remote_code=settings.trust_remote_code)
     encoder = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
     connector = planned_connector(settings.init, settings.connector, encoder, lm)
-    corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm.tokenizer, settings.prompt)
+    corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm, settings.prompt)
     root = images_folder(paths.CAPTIONS)
     require_texts_fit(corpus, root, encoder, connector, prompter, lm, settings.decode.max_tokens)
     lm.backbone.save(paths.LM)

@@ -30,6 +30,8 @@ from bridgelib.data.features.store import FeatureStore
 from bridgelib.data.prepare import prepare_path
 from bridgelib.data.settings import DataSettings
 from bridgelib.inference.classifier_files import write_classifier
+from tests.jais import modeling_k2_horizon as k2
+from tests.standins import save_jais
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
@@ -46,6 +48,7 @@ _DECODER = {
     "head_dim": 8,
     "initializer_range": 0.2,
 }
+_TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
 LANGUAGE_MODELS = {
     "llama": ("llama", _DECODER),
     "qwen3": ("qwen3", _DECODER),
@@ -69,6 +72,14 @@ LANGUAGE_MODELS = {
             "embedding_multiplier": 5.0,
         },
     ),
+    "jais3": ("k2_horizon", _DECODER),
+    "jais3-grouped": ("k2_horizon", _DECODER | {"layernorm_num_groups": 2}),
+    "gemma3-large": ("gemma3", _DECODER),
+    "qwen2": ("qwen2", _DECODER),
+    "phi3": ("phi3", _DECODER),
+    "olmo": ("olmo", _DECODER | {"clip_qkv": 0.5}),
+    "olmo2": ("olmo2", _DECODER),
+    "mixtral": ("mixtral", _DECODER | {"num_local_experts": 2}),
     "llama-1536": ("llama", _DECODER | {"hidden_size": 1536, "initializer_range": 0.023}),
 }
 
@@ -101,35 +112,41 @@ class Models:
     def lm(self, name="llama", runtime=FP32, chat=False):
         folder = self.folder / f"{name}-{chat}"
         if not folder.exists():
-            kind, shape = LANGUAGE_MODELS[name]
-            words = tokenizer(chat)
-            ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
             torch.manual_seed(0)
-            model = transformers.AutoModelForCausalLM.from_config(
-                transformers.AutoConfig.for_model(kind, **shape | ids)
-            )
-            _roughened(model).save_pretrained(folder)
-            words.save_pretrained(folder)
-        return LanguageModel.load(Backbone.pin(str(folder)), runtime)
+            _write_lm(folder, *LANGUAGE_MODELS[name], tokenizer(chat))
+        return LanguageModel.load(Backbone.pin(str(folder)), runtime, trust_remote_code=name.startswith("jais3"))
 
     def encoder(self, kind="fixed", **settings):
         """The fixed one has an odd grid, 5x5, and pixels to spare, as so400m-patch14-384 has."""
         folder = self.folder / kind
         if not folder.exists():
-            tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
-            text = tower | {"vocab_size": 400, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+            text = _TOWER | {"vocab_size": 400, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
             torch.manual_seed(0)
             if kind == "fixed":
-                vision = tower | {"patch_size": 4, "image_size": 22}
+                vision = _TOWER | {"patch_size": 4, "image_size": 22}
                 model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
                 processor = transformers.SiglipImageProcessorPil(size={"height": 22, "width": 22})
             else:
-                vision = tower | {"patch_size": 4, "num_patches": 16}
+                vision = _TOWER | {"patch_size": 4, "num_patches": 16}
                 model = transformers.Siglip2Model(transformers.Siglip2Config(text_config=text, vision_config=vision))
                 processor = transformers.Siglip2ImageProcessorPil(patch_size=4)
             for part in (_roughened(model), processor, tokenizer()):
                 part.save_pretrained(folder)
         return EncoderSpec.of(Backbone.pin(str(folder)), FeatureSettings(**{"max_patches": 36} | settings))
+
+
+def _write_lm(folder, kind, shape, words):
+    shape = shape | {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    if kind == "k2_horizon":
+        words.add_tokens(["<|ifm|im_start|>", "<|ifm|im_end|>"], special_tokens=True)
+        config = k2.K2HorizonConfig(**shape | {"vocab_size": len(words) + 2})
+        return save_jais(_roughened(k2.K2HorizonForCausalLM(config)), words, folder)
+    if kind == "gemma3":  # Its tower has more weights than its text layers.
+        shape = {"text_config": shape, "vision_config": _TOWER | {"image_size": 8, "patch_size": 4}}
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **shape))
+    model.generation_config.eos_token_id = [0, words.convert_tokens_to_ids("<|stop|>")] if words.chat_template else 0
+    _roughened(model).save_pretrained(folder)
+    return words.save_pretrained(folder)
 
 
 def _roughened(model):

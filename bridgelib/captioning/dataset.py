@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgelib.backbones.language.budget import tokens_at_once
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.turns import measure
 from bridgelib.core.progress import progress
 from bridgelib.data.features.store import FeatureStore
@@ -19,11 +19,11 @@ class CaptionSet:
         model: CaptionModel,
         store: FeatureStore,
         texts: Iterable[tuple[str, str, str]],
-        max_tokens: int = TrainSettings.max_tokens,
+        max_tokens: int | None = None,
     ) -> None:
         """A pass holds about `max_tokens` tokens."""
         model.paired.require_encoder(store.spec)
-        self.model, self.store, self._max_tokens = model, store, max_tokens
+        self.model, self.store, self.max_tokens = model, store, max_tokens or tokens_at_once(model.lm)
         self.examples = model.prompter.examples(texts)
         prefixes = [
             model.prompter.prefix_length(model.connector.token_grid(store.grid(example.image)))
@@ -33,7 +33,7 @@ class CaptionSet:
             [measure(prefix, example.turns) for prefix, example in zip(prefixes, self.examples, strict=True)]
         ).T
         # Probing now refuses a sequence past the context before any long work.
-        shared = model.runner(int(sequences.max()), int(rows.max())).shares_prefixes
+        shared = model.scorer(int(sequences.max()), int(rows.max())).shortcuts.shares_prefixes
         self.lengths: np.ndarray = rows if shared else sequences * [len(example.turns) for example in self.examples]
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class CaptionSet:
         """`members`, longest first, in groups that fit the token budget."""
         remaining, start = self.longest_first(members), 0
         while start < len(remaining):
-            count = max(1, self._max_tokens // int(self.lengths[remaining[start]]))
+            count = max(1, self.max_tokens // int(self.lengths[remaining[start]]))
             yield remaining[start : start + count]
             start += count
 
@@ -63,8 +63,8 @@ class CaptionSet:
         """Each example's nats, summed over its answers."""
         sums, ranks = np.zeros(len(self)), self.model.lm.runtime.ranks
         for members in progress("Measuring the loss", "batch", ranks.share(list(self.passes(range(len(self)))))):
-            parts = self.losses(members, low=low, shown=shown).split([self.examples[m].answer_tokens for m in members])
-            sums[members] = [float(part.sum()) for part in parts]
+            losses = self.losses(members, low=low, shown=shown).cpu()
+            sums[members] = [float(part.sum()) for part in losses.split([self.answer_tokens([m]) for m in members])]
         ranks.all_reduce(sums)
         return sums
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from bridgelib.backbones.language.budget import images_at_once
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.scores import CaptionScores
-from bridgelib.captioning.settings import DecodeSettings, TrainSettings
+from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.core.batches import in_batches
 from bridgelib.core.intervals import over_items
 from bridgelib.core.memory import if_out_of_memory
@@ -30,7 +31,7 @@ def evaluate_captioner(
     store: FeatureStore,
     decode: DecodeSettings,
     main_mode: str,
-    max_tokens: int = TrainSettings.max_tokens,
+    max_tokens: int | None = None,
 ) -> dict[str, Any]:
     """Losses are on val; captions on test, else on val. Both token modes are scored."""
     references = _by_item(corpus.texts_of(corpus.scored_split))
@@ -80,11 +81,11 @@ def _answers(
     model: CaptionModel, store: FeatureStore, items: list[Item], decode: DecodeSettings, mode: str
 ) -> list[str]:
     """Whole batches are shared out, so an image has the same company however many ranks there are."""
-    ranks = model.lm.runtime.ranks
+    ranks, size = model.lm.runtime.ranks, decode.batch_size or images_at_once(model.lm)
     answers: dict[Item, str] = {}
-    batches = ranks.share(list(in_batches(items, decode.batch_size)))
+    batches = ranks.share(list(in_batches(items, size)))
     with (
-        if_out_of_memory(f"Lower decode.batch_size, which is {decode.batch_size}."),
+        if_out_of_memory(f"Lower decode.batch_size, which is {size}."),
         progress(f"Captioning with {mode} tokens", "image", total=sum(map(len, batches))) as bar,
     ):
         for batch in batches:

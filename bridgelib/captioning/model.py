@@ -1,6 +1,6 @@
 """A frozen language model that sees: connector, prompt and model together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language import lora
+from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.model import LanguageModel
-from bridgelib.backbones.language.probe import fastest_runner
+from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.runner import Runner
 from bridgelib.backbones.language.template import Template
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
@@ -39,12 +40,11 @@ class CaptionModel(nn.Module):
         self.lm_changes: dict[str, np.ndarray] = {}  # from LoRA
         self.offsets = nn.Parameter(torch.zeros(len(self.prompter.tokens("")), lm.width))
         self.to(lm.runtime.device)
-        self._runner: Runner | None = None
-        self._probed = (0, 0)
+        self._forget_runners()
 
     @classmethod
     def start(cls, connector: PairedConnector, lm: LanguageModel, settings: PromptSettings) -> "CaptionModel":
-        model = cls(connector, lm, Prompter.of(lm.tokenizer, settings))
+        model = cls(connector, lm, Prompter.of(lm.description, settings))
         model.offsets.requires_grad_(settings.learned)
         return model
 
@@ -73,20 +73,24 @@ class CaptionModel(nn.Module):
             lora.merge(lm.model, model.lm_changes)
         return model
 
-    def runner(self, sequence: int, row: int) -> Runner:
-        """The fastest way to run sequences and rows up to these lengths. Longer ones than before are probed again."""
-        lengths = (max(sequence, self._probed[0]), max(row, self._probed[1]))
-        if self._runner is None or lengths != self._probed:
-            self._runner, self._probed = fastest_runner(self.lm, *lengths), lengths
-        return self._runner
+    def attach_lora(self, rank: int, seed: int) -> list[nn.Parameter]:
+        self._forget_runners()
+        return lora.attach(self.lm.model, rank, seed)
+
+    def scorer(self, sequence: int, row: int) -> Runner:
+        """The fastest way to score sequences and rows up to these lengths."""
+        return self._runner(fastest_scorer, sequence, row)
+
+    def decoder(self, sequence: int) -> Runner:
+        return self._runner(fastest_decoder, sequence)
 
     def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
         """Nats for each answer token, in order. `turns` holds each image's own."""
         prefixes = self._image_prefixes(images, low)
         shapes = [measure(len(prefix), own) for prefix, own in zip(prefixes, turns, strict=True)]
-        runner = self.runner(*map(max, zip(*shapes, strict=True)))
+        runner = self.scorer(*map(max, zip(*shapes, strict=True)))
         groups = list(zip(prefixes, turns, strict=True))
-        if not runner.shares_prefixes:
+        if not runner.shortcuts.shares_prefixes:
             groups = [(prefix, [turn]) for prefix, own in groups for turn in own]
 
         trees, places = [], []
@@ -108,7 +112,7 @@ class CaptionModel(nn.Module):
         longest = max(map(len, prefixes))
         room = self.lm.description.context - longest + 1 if self.lm.description.context else self.longest_answer
         max_tokens = settings.max_tokens or max(1, min(self.longest_answer, room))
-        runner = self.runner(longest + max_tokens - 1, 0)
+        runner = self.decoder(longest + max_tokens - 1)
 
         answers = [""] * len(prefixes)
         # Equal lengths need no padding, which recurrent and convolutional layers would read.
@@ -141,6 +145,17 @@ class CaptionModel(nn.Module):
         """[tokens, width], with the learned offsets."""
         ids, slots = torch.tensor(tokens, device=self.offsets.device).T
         return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))
+
+    def _runner(self, fastest: Callable[..., Runner], *lengths: int) -> Runner:
+        """Longer lengths than before are probed again."""
+        runner, probed = self._runners.get(fastest, (None, lengths))
+        if runner is None or (lengths := tuple(map(max, lengths, probed))) != probed:
+            self._runners[fastest] = (runner := fastest(self._twins, *lengths), lengths)
+        return runner
+
+    def _forget_runners(self) -> None:
+        self._twins = Twins(self.lm)
+        self._runners: dict[Callable[..., Runner], tuple[Runner, tuple[int, ...]]] = {}
 
     def _image_prefixes(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
         with self.lm.runtime.autocast():

@@ -40,10 +40,10 @@ def beam_search(
 
         ending = (tokens == end) | (length == max_tokens)
         merits = (totals / length**length_penalty).masked_fill(~ending, -torch.inf)[:, :beams]
-        for row in (merits.amax(1) > finished[:, 0]).nonzero()[:, 0].tolist():
-            rank = merits[row].argmax()
-            answer = [*history[parents[row, rank]].tolist(), int(tokens[row, rank])]
-            answers[int(still_open[row])] = answer[:-1] if answer[-1] == end else answer
+        best, ranks = merits.max(1, keepdim=True)
+        found = torch.cat([still_open[:, None], history[parents.gather(1, ranks)[:, 0]], tokens.gather(1, ranks)], 1)
+        for prefix, *answer in found[best[:, 0] > finished[:, 0]].tolist():
+            answers[prefix] = answer[:-1] if answer[-1] == end else answer
         finished = torch.cat([finished, merits], dim=1).topk(beams).values
 
         totals, going_on = totals.masked_fill(ending, -torch.inf).topk(beams)
@@ -78,6 +78,7 @@ def curb_repetition(scores: Tensor, history: Tensor) -> Tensor:
         span = period * max(2, math.ceil(_SHORTEST_LOOP / period)) - 1
         if span <= known:
             recent = history[:, -span:]
-            looping = (recent[:, period:] == recent[:, :-period]).all(1)
-            scores[looping, history[looping, -period]] = -torch.inf
+            looping = (recent[:, period:] == recent[:, :-period]).all(1, keepdim=True)
+            next_in_loop = history[:, -period, None]
+            scores.scatter_(1, next_in_loop, scores.gather(1, next_in_loop).masked_fill(looping, -torch.inf))
     return scores

@@ -58,9 +58,9 @@ class TrainSettings:
     prompt_lr: float = 1e-2
     weight_decay: float = 0.05
     batch_size: int = 8
-    max_tokens: int = 2048
+    max_tokens: int | None = None
     activation_checkpointing: bool = False
-    mixed_modes: float = 0.0
+    mixed_modes: float = 0.5
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "max_tokens"):
@@ -88,7 +88,7 @@ class DecodeSettings:
     beams: int = 3
     length_penalty: float = 1.0
     max_tokens: int | None = None
-    batch_size: int = 64
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         require_at_least("decode.beams", self.beams, 1)

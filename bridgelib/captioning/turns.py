@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.language.template import Template, tokenize, tokenize_each
 from bridgelib.backbones.language.tree import TokenTree
 from bridgelib.captioning.connectors.grid import Grid
@@ -47,8 +48,8 @@ class Prompter:
     text: str  # the question for rows that have none
 
     @classmethod
-    def of(cls, tokenizer: Any, settings: PromptSettings) -> "Prompter":
-        return cls(tokenizer, Template.of(tokenizer, chat=settings.chat_template), settings.text)
+    def of(cls, lm: Description, settings: PromptSettings) -> "Prompter":
+        return cls(lm.tokenizer, Template.of(lm.tokenizer, chat=settings.chat_template, stops=lm.stops), settings.text)
 
     def tokens(self, question: str) -> tuple[Token, ...]:
         """A question and the cue. The words of a question other than `text` take no learned offsets."""

@@ -1,15 +1,19 @@
 """Where the frozen models run, and in what precision."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 
+import psutil
 import torch
 
+from bridgelib.core.devices import find_device, has_bf16
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.memory import keep_freed_memory
 from bridgelib.core.settings import RuntimeSettings
 
+logger = logging.getLogger(__name__)
 _DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 
 
@@ -22,29 +26,28 @@ class Runtime:
     @classmethod
     def choose(cls, settings: RuntimeSettings | None = None) -> "Runtime":
         settings = settings or RuntimeSettings()
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        device = next(name for name in present if present[name]) if settings.device == "auto" else settings.device
-        if not present[device]:
-            raise BridgeError(f"runtime.device is {device}, which torch does not find here. Set it to auto.")
-        best = "bf16" if _has_bf16(device) else "fp32"
+        device = find_device(settings.device)
+        best = "bf16" if has_bf16(device) else "fp32"
         return cls(torch.device(device), best if settings.precision == "auto" else settings.precision)
+
+    def __str__(self) -> str:
+        return f"{self.device.type} in {self.precision}"
 
     @property
     def dtype(self) -> torch.dtype:
         return _DTYPES[self.precision]
 
+    @property
+    def memory(self) -> int:
+        """The device's bytes in all. What is free would differ from run to run, and so would the results."""
+        if self.device.type == "cuda":
+            return int(torch.cuda.get_device_properties(self.device).total_memory)
+        if self.device.type == "mps":
+            return int(torch.mps.recommended_max_memory())
+        return int(psutil.virtual_memory().total)
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
-
-
-def _has_bf16(device: str) -> bool:
-    """In hardware: emulated bf16 is slower than fp32."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device == "cpu" and torch.backends.mkldnn.is_available():
-        features = torch.cpu.get_capabilities()
-        return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return False
 
 
 def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = ALONE) -> Runtime:
@@ -53,6 +56,7 @@ def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = AL
         torch.cuda.set_device(ranks.local_rank)  # Before anything else opens the first GPU.
     runtime = replace(Runtime.choose(settings), ranks=ranks)
     _require_fit(runtime)
+    logger.info("Running on %s.", runtime)
     keep_freed_memory()
     if runtime.device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -66,7 +70,7 @@ def _require_fit(runtime: Runtime) -> None:
         raise BridgeError("Processes cannot share an MPS device. Set runtime.processes=1, or runtime.device=cpu.")
     if device == "cuda" and ranks.local_rank >= torch.cuda.device_count():
         raise BridgeError(f"Each process needs a GPU. Set runtime.processes to {torch.cuda.device_count()} or less.")
-    if len(kinds := set(ranks.all_gather(f"{device} in {runtime.precision}"))) > 1:
+    if len(kinds := set(ranks.all_gather(str(runtime)))) > 1:
         raise BridgeError(
             f"The machines chose {' and '.join(sorted(kinds))}. Set runtime.device and runtime.precision."
         )

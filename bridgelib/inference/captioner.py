@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.language.budget import images_at_once
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.model import CONNECTOR_FILE, CaptionModel
@@ -45,7 +46,7 @@ class Captioner:
         device: str = "auto",
         precision: str = "auto",
         trust_remote_code: bool = False,
-        batch_size: int = DecodeSettings.batch_size,
+        batch_size: int | None = None,
     ) -> "Captioner":
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
@@ -64,7 +65,8 @@ class Captioner:
         """As `caption`, holding one batch at a time."""
         decode = self.decode if beams is None else replace(self.decode, beams=beams)
         low = self.low if low is None else low
-        for batch in in_batches(self.encoder.encode(each_image(images)), decode.batch_size):
-            with if_out_of_memory(f"Lower the batch size, which is {decode.batch_size}."):
+        size = decode.batch_size or images_at_once(self.model.lm)
+        for batch in in_batches(self.encoder.encode(each_image(images)), size):
+            with if_out_of_memory(f"Lower the batch size, which is {size}."):
                 answers = self.model.answer(batch, [prompt or ""] * len(batch), decode, low=low)
             yield from answers

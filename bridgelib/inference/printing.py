@@ -26,7 +26,7 @@ def print_answers(options: argparse.Namespace) -> int:
         raise BridgeError(f"{', '.join(missing)}: no such file or folder.")
     if not (paths := [Path(str(path)) for path in each_image(options.images)]):
         raise BridgeError(f"There are no images in {', '.join(map(str, options.images))}.")
-    take_over_process(RuntimeSettings(options.device, options.precision))
+    options.device = take_over_process(RuntimeSettings(options.device, options.precision)).device.type
 
     asked, named = tee(filter(_readable, paths))
     answers = (_captions if options.command == "caption" else _classes)(options, asked)

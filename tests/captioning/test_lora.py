@@ -10,7 +10,7 @@ from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.lora import tune_with_lora
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "lfm2"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "lfm2", "jais3"])
 def test_lora_learns_and_the_bundle_holds_what_it_learned(world, tmp_path, name):
     tuned = world.write_captioner(tmp_path, name)
     merged = CaptionModel.load(tmp_path, world.models.lm(name))

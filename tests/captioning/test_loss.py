@@ -4,8 +4,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-from bridgelib.backbones.language import lora
-from bridgelib.backbones.language.llama import LlamaRunner
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.loss import token_losses
 from tests.tiny import BF16, LANGUAGE_MODELS
@@ -55,14 +53,15 @@ def test_loss_and_gradients_match_the_models_own(world, name, chat, low):
     assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
 
 
-def test_the_fused_layers_carry_lora_as_peft_does(world):
-    model = world.model()
-    for weight in lora.attach(model.lm.model, rank=2, seed=0):
+@pytest.mark.parametrize("name", ["llama", "qwen2", "gemma3-large", "gpt2", "olmo"])
+def test_packed_layers_carry_lora_as_peft_does(world, name):
+    model = world.model(name)
+    for weight in model.attach_lora(rank=2, seed=0):
         weight.data.normal_(std=0.1)
     (fast, fast_gradient), (plain, plain_gradient) = (
         with_gradient(loss, model, world, examples_of(model, world), False) for loss in (fast_loss, plain_loss)
     )
-    assert isinstance(model.runner(0, 0), LlamaRunner)
+    assert model.scorer(0, 0).shortcuts.packs
     assert fast == pytest.approx(plain, rel=1e-5)
     assert (fast_gradient - plain_gradient).norm() < 1e-4 * plain_gradient.norm()
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from bridgelib.backbones.language.llama import LlamaRunner
-from bridgelib.backbones.language.probe import fastest_runner
+from bridgelib.backbones.language.lean import Twins
+from bridgelib.backbones.language.probe import fastest_scorer
+from bridgelib.backbones.language.runner import Runner
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.settings import DecodeSettings, TrainSettings
@@ -47,6 +48,6 @@ def test_running_out_of_memory_in_a_probe_is_said_and_selects_no_slow_path(model
     def exhaust(*_):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
-    monkeypatch.setattr(LlamaRunner, "logits", exhaust)
+    monkeypatch.setattr(Runner, "logits", exhaust)
     with pytest.raises(BridgeError, match="Out of memory. Trying the model"):
-        fastest_runner(models.lm(), 20, 30)
+        fastest_scorer(Twins(models.lm()), 20, 30)

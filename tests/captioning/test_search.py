@@ -3,8 +3,9 @@ from statistics import mode
 import pytest
 import torch
 
-from bridgelib.backbones.language.probe import fastest_runner
-from bridgelib.backbones.language.stock import StockRunner
+from bridgelib.backbones.language.lean import Twins
+from bridgelib.backbones.language.probe import fastest_decoder
+from bridgelib.backbones.language.runner import Runner
 from bridgelib.captioning.search import beam_search, curb_repetition
 from bridgelib.captioning.settings import DecodeSettings
 
@@ -25,7 +26,7 @@ def search(decoding, embed=lambda ids: ids, end=0, beams=1, length_penalty=0.0, 
 
 def common_token(lm, prefixes):
     """A random model never ends, so a token that it often says is called the end."""
-    answers = search(StockRunner(lm.model).start(prefixes), lm.embed, max_tokens=5)
+    answers = search(Runner(Twins(lm)).start(prefixes), lm.embed, max_tokens=5)
     return mode(token for answer in answers for token in answer[1:])
 
 
@@ -48,15 +49,15 @@ def test_a_phrase_costs_more_each_time_it_comes_back():
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-@pytest.mark.parametrize("name", ["llama", "gemma3-window", "gpt2", "lfm2"])
+@pytest.mark.parametrize("name", ["llama", "jais3", "gemma3-window", "gemma3-large", "gpt2", "lfm2"])
 @torch.no_grad()
 def test_cached_decoding_matches_the_plain_path_while_rows_finish(models, name, beams):
     lm = models.lm(name)
     prefixes = lm.embed(torch.randint(300, (24, 9), generator=torch.Generator().manual_seed(0)))
-    plain = StockRunner(lm.model)
+    plain = Runner(Twins(lm))
     end = common_token(lm, prefixes)
     fast, expected = (
-        search(runner.start(prefixes), lm.embed, end, beams) for runner in (fastest_runner(lm, 21, 0), plain)
+        search(runner.start(prefixes), lm.embed, end, beams) for runner in (fastest_decoder(Twins(lm), 21), plain)
     )
     assert fast == expected
     assert len(set(map(len, expected))) > 1
@@ -77,7 +78,7 @@ def test_search_matches_generate(models, beams):
         pad_token_id=end,
         logits_processor=[lambda history, scores: curb_repetition(scores, history)],
     )
-    found = search(fastest_runner(lm, 15, 0).start(prefixes), lm.embed, end, beams, 1.0, 7)
+    found = search(fastest_decoder(Twins(lm), 15).start(prefixes), lm.embed, end, beams, 1.0, 7)
     assert found == [[token for token in row if token != end] for row in expected.tolist()]
 
 

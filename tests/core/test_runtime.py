@@ -1,12 +1,15 @@
+import logging
+
 import pytest
 import torch
 from torch.nn import functional
 
-from bridgelib.core import linear
+from bridgelib.core import devices, linear
 from bridgelib.core.attention import additive_mask, attend
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
+from tests.devices import Misplaced, simulated
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
@@ -42,9 +45,51 @@ def test_bf16_is_used_only_where_the_cpu_has_it(monkeypatch, features, precision
 
 
 def test_cuda_is_chosen_when_present_and_refused_by_name_when_not(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
-    assert Runtime.choose() == Runtime(torch.device("cuda"), "fp32")
+    with simulated("cuda"):
+        assert Runtime.choose() == Runtime(torch.device("cuda"), "bf16")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(BridgeError, match="runtime.device is cuda"):
         Runtime.choose(RuntimeSettings("cuda"))
+
+
+def test_a_card_without_kernels_is_refused_with_the_remedy(monkeypatch):
+    def too_old(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", too_old)
+    with pytest.raises(BridgeError, match="no kernel image.*Install a build of torch.*runtime.device=cpu"):
+        Runtime.choose()
+    assert Runtime.choose(RuntimeSettings("cpu")).device.type == "cpu"
+
+
+def test_falling_back_to_the_cpu_beside_a_card_is_said(monkeypatch, tmp_path, caplog):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla T4, 535.104.05'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(devices, "logger", logging.getLogger("test"))
+    Runtime.choose(RuntimeSettings("cpu"))
+    assert not caplog.text
+    assert Runtime.choose().device.type == "cpu"
+    assert "Tesla T4 with driver 535.104.05. This runs on the CPU. Install" in caplog.text
+    with pytest.raises(BridgeError, match="Tesla T4"):
+        Runtime.choose(RuntimeSettings("cuda"))
+
+
+@pytest.mark.parametrize(
+    ("device", "fault"),
+    [
+        ("cuda", lambda x: x + torch.ones(3)),
+        ("cuda", lambda x: torch.cat([x.view(1, 3)[0], torch.ones(3)])),
+        ("cuda", lambda x: torch.ones(3)[x.long()]),
+        ("cuda", lambda x: x.numpy()),
+        ("cuda", lambda x: torch.nn.Linear(3, 3)(x)),
+        ("mps", lambda x: x.double()),
+        ("mps", lambda x: functional.adaptive_avg_pool2d(x.expand(1, 3, 3), 2)),
+    ],
+)
+def test_the_simulated_devices_refuse_what_real_ones_do(device, fault):
+    fault(torch.zeros(3))
+    with simulated(device), pytest.raises(Misplaced):
+        fault(torch.zeros(3).to(device))

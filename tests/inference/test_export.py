@@ -38,6 +38,8 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     other.offsets.normal_()
     Captioner.write(tmp_path / "other", other, Captioner.load(bundles / "captioner").decode, low=True)
     cases = {tmp_path / "one": bundles / "captioner", tmp_path / "two": tmp_path / "other"}
+    cases[tmp_path / "three"] = tmp_path / "with-a-tower"
+    world.write_captioner(tmp_path / "with-a-tower", "gemma3-large")
     for folder, bundle in cases.items():
         assert main(["export", "--model", str(bundle), str(folder)]) == 0
 
@@ -47,7 +49,7 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
         for image, question, row, caption in zip(images, ["", "Which colour is it?"], logits, captions, strict=True):
             (prefix,) = captioner.model.prefixes(list(captioner.encoder.encode([image])), [question], low=captioner.low)
             np.testing.assert_allclose(
-                row, captioner.model.runner(len(prefix), 0).start(prefix[None]).logits[0], atol=5e-3
+                row, captioner.model.decoder(len(prefix)).start(prefix[None]).logits[0], atol=5e-3
             )
             assert [caption] == captioner.caption(image, prompt=question)
 
@@ -58,7 +60,8 @@ def test_export_overwrites_nothing(bundles, tmp_path):
         export_captioner(bundles / "captioner", tmp_path)
 
 
-def test_both_bundles_are_registered_and_answer_through_pyfunc(bundles, tmp_path, monkeypatch):
+def test_both_bundles_are_registered_and_answer_through_pyfunc(world, bundles, tmp_path, monkeypatch):
+    world.write_captioner(own_code := tmp_path / "own-code", "jais3")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
     picture(0, "green").save(tmp_path / "a.png")
     script = f"""
@@ -68,8 +71,11 @@ table = pandas.DataFrame({{"image": [open("a.png", "rb").read()]}})
 for name, images in ("captioner", ["a.png"]), ("classifier", table):
     main(["log", "--model", {str(bundles)!r} + "/" + name, "--name", name])
     print(mlflow.pyfunc.load_model(f"models:/{{name}}/1").predict(images).iloc[0, 0])
+assert main(["log", "--model", {str(own_code)!r}]) == 1
+main(["log", "--model", {str(own_code)!r}, "--name", "own", "--trust-remote-code"])
+print(mlflow.pyfunc.load_model("models:/own/1").predict(["a.png"]).iloc[0, 0])
 """
     lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
-    assert lines[::2] == ["models:/captioner/1", "models:/classifier/1"]
+    assert lines[::2] == ["models:/captioner/1", "models:/classifier/1", "models:/own/1"]
     assert all("green" in line for line in lines[1::2])
     assert not list(tmp_path.rglob("*.pkl"))

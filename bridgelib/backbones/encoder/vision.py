@@ -22,15 +22,16 @@ from bridgelib.core.images import ImageSource
 from bridgelib.core.linear import FrozenLinear
 from bridgelib.core.runtime import Runtime
 
-# Patches in a batch. On a CPU, more would push the activations out of its cache.
-_BATCH_PATCHES = {"cpu": 1600, "cuda": 12800, "mps": 6400}
+# Patches in a batch. On a CPU, more would push the activations out of its cache. A GPU takes this many a gigabyte.
+_BATCH_PATCHES, _MOST_GIGABYTES = 1600, 32
 _LEAST_COSINE_TO_STOCK = 0.99
 
 
 class VisionEncoder:
     def __init__(self, spec: EncoderSpec, runtime: Runtime) -> None:
         self.spec, self.device, self._dtype = spec, runtime.device, runtime.dtype
-        self.batch_size = max(1, _BATCH_PATCHES[self.device.type] // spec.max_patches)
+        room = 1 if self.device.type == "cpu" else min(runtime.memory >> 30, _MOST_GIGABYTES)
+        self.batch_size = max(1, room * _BATCH_PATCHES // spec.max_patches)
         naflex = is_naflex(spec.backbone)
         stock = stock_tower(spec.backbone).to(self.device)
         self.width: int = stock.config.hidden_size

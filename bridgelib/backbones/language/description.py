@@ -6,6 +6,8 @@ from typing import Any
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 
+_GENERATION = "generation_config.json"
+
 
 @dataclass(frozen=True)
 class Description:
@@ -13,21 +15,19 @@ class Description:
     tokenizer: Any
     context: int | None
     width: int  # of its embeddings
+    stops: list[int]  # the tokens on which its own generation ends
 
     @classmethod
     def load(cls, backbone: Backbone, *, trust_remote_code: bool = False) -> "Description":
-        from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer
+        from transformers import AutoConfig, AutoTokenizer
 
-        fields = backbone.json_file("config.json")
-        if "auto_map" in fields and fields.get("model_type") not in CONFIG_MAPPING and not trust_remote_code:
-            raise BridgeError(
-                f"{backbone.id} runs its own code. Read it; to allow it, set trust_remote_code=true in the "
-                "pipeline's settings, or pass the option of that name when you load a bundle."
-            )
+        if not trust_remote_code:
+            require_no_own_code(backbone)
         config = backbone.pretrained(AutoConfig, trust_remote_code=trust_remote_code).get_text_config()
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
         width = getattr(config, "word_embed_proj_dim", config.hidden_size)  # OPT projects its embeddings.
-        return cls(backbone, backbone.pretrained(AutoTokenizer, trust_remote_code=trust_remote_code), context, width)
+        tokenizer = backbone.pretrained(AutoTokenizer, trust_remote_code=trust_remote_code)
+        return cls(backbone, tokenizer, context, width, _stops(backbone))
 
     def require_context(self, length: int, what: str = "A sequence") -> None:
         if self.context and length > self.context:
@@ -35,3 +35,19 @@ class Description:
                 f"{what} takes {length} tokens, past the context of {self.backbone.id}, which is {self.context}. "
                 "Shorten the text, or use fewer image tokens (connector.shuffle, features.max_patches)."
             )
+
+
+def require_no_own_code(backbone: Backbone) -> None:
+    from transformers import CONFIG_MAPPING
+
+    fields = backbone.json_file("config.json")
+    if "auto_map" in fields and fields.get("model_type") not in CONFIG_MAPPING:
+        raise BridgeError(
+            f"{backbone.id} runs its own code. Read it; to allow it, set trust_remote_code=true in the pipeline's "
+            "settings, or pass the option of that name (--trust-remote-code) when you load or log a bundle."
+        )
+
+
+def _stops(backbone: Backbone) -> list[int]:
+    ids = backbone.json_file(_GENERATION if (backbone.folder / _GENERATION).exists() else "config.json").get("eos_token_id")
+    return [ids] if isinstance(ids, int) else list(ids or ())

@@ -1,18 +1,19 @@
 """Load any causal language model, frozen."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.linear import has_onednn
 from bridgelib.core.runtime import Runtime
 
 _ROWS_AT_ONCE = 8192
+# Packing keeps two more copies of the weights, one for each direction. All three may take this share of the memory.
+_PACKED_SHARE = 0.6
 
 
 class LanguageModel:
@@ -20,8 +21,6 @@ class LanguageModel:
         self.description, self.model, self.runtime = description, model, runtime
         self.backbone, self.tokenizer = description.backbone, description.tokenizer
         self.recomputes = False  # whether a layer's activations are computed again in the backward pass, not kept
-        for layer in _decoder_layers(model):
-            layer.forward = partial(self.run_layer, layer.forward)
         self.input_scale = 1.0
         self.input_scale = self._measure_input_scale()
 
@@ -42,15 +41,23 @@ class LanguageModel:
         """Some models pad their table with rows that no token uses."""
         return min(len(self.tokenizer), len(self.model.get_input_embeddings().weight))
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.model.parameters())
+
+    @property
+    def can_pack(self) -> bool:
+        fits = 3 * self.weight_bytes <= _PACKED_SHARE * self.runtime.memory
+        return fits and has_onednn(self.model.get_input_embeddings().weight)
+
+    @property
+    def sample_ids(self) -> Tensor:
+        """One row of two ordinary tokens."""
+        return torch.arange(2, device=self.runtime.device)[None] + self.vocabulary_size // 2
+
     def embed(self, ids: Tensor) -> Tensor:
         """In fp32, as the model takes them in `inputs_embeds`. The module is called because Gemma scales inside it."""
         return self.model.get_input_embeddings()(ids.to(self.runtime.device)).float() * self.input_scale
-
-    def run_layer(self, layer: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
-        """transformers' own checkpointing works only in training mode, which would turn dropout on."""
-        if self.recomputes and torch.is_grad_enabled():
-            return checkpoint(partial(layer, **options), *inputs, use_reentrant=False)
-        return layer(*inputs, **options)
 
     def embedding_rows(self) -> Iterator[Tensor]:
         for ids in torch.arange(self.vocabulary_size).split(_ROWS_AT_ONCE):
@@ -59,7 +66,7 @@ class LanguageModel:
     @torch.no_grad()
     def _measure_input_scale(self) -> float:
         """Falcon-H1, for one, scales the embeddings of `input_ids` but not `inputs_embeds`."""
-        ids = torch.arange(2, device=self.runtime.device)[None] + self.vocabulary_size // 2
+        ids = self.sample_ids
         from_ids, from_embeds = (
             self.model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[0].float().norm()
             for inputs in ({"input_ids": ids}, {"inputs_embeds": self.embed(ids).to(self.runtime.dtype)})
@@ -67,6 +74,20 @@ class LanguageModel:
         return 1.0 if from_ids == from_embeds else float(from_ids / from_embeds)
 
 
-def _decoder_layers(model: nn.Module) -> nn.ModuleList:
-    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
+def text_only(model: Any) -> Any:
+    """The causal model inside one that also has a vision tower, as Gemma 3 does from 4B up. It shares the weights."""
+    from transformers import AutoModelForCausalLM
+
+    if (config := model.config.get_text_config()) is model.config:
+        return model
+    with torch.device("meta"):
+        text = AutoModelForCausalLM.from_config(config)
+    setattr(text, text.base_model_prefix, model.get_decoder())
+    text.set_output_embeddings(model.get_output_embeddings())
+    return text.eval()
+
+
+def decoder_layers(model: Any) -> nn.ModuleList:
+    """Those of the text, where a model also has a vision tower."""
+    lists = [module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList)]
     return max(lists, key=lambda layers: sum(map(Tensor.numel, layers.parameters())), default=nn.ModuleList())

@@ -3,54 +3,79 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
-from bridgelib.backbones.language.llama import LlamaRunner, is_plain_llama
+from bridgelib.backbones.language.lean import Shortcuts, Twins
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.runner import Runner
-from bridgelib.backbones.language.stock import StockRunner
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.core.errors import BridgeError, first_line
 from bridgelib.core.memory import if_out_of_memory, is_out_of_memory
 
 logger = logging.getLogger(__name__)
-_BRANCH = 4
+_BRANCH = 2
 # The largest error in a place's logits, relative to their spread, that rounding explains.
 _TOLERANCE = {torch.float32: 2e-4, torch.bfloat16: 0.2}
+_EXACT = ("picks_logits", "shares_prefixes", "lean_attention", "lean_norms")
+
+
+def fastest_scorer(twins: Twins, longest_sequence: int, longest_row: int) -> Runner:
+    """For losses. The lengths must be the real ones: a shortcut can be right inside a sliding window only."""
+    return _fastest(twins, longest_sequence, longest_row, _Probe.scored, _EXACT)
+
+
+def fastest_decoder(twins: Twins, longest_sequence: int) -> Runner:
+    return _fastest(twins, longest_sequence, 0, _Probe.decoded, ("caches", *_EXACT))
 
 
 @torch.no_grad()
 @if_out_of_memory("Trying the model on the longest row took too much. Use shorter texts or fewer image tokens.")
-def fastest_runner(lm: LanguageModel, longest_sequence: int, longest_row: int) -> Runner:
-    """The lengths must be the real ones: a shortcut can be right inside a sliding window and wrong past it."""
-    lm.description.require_context(longest_sequence)
-    probe = _Probe(lm, longest_sequence, longest_row)
-    if lm.runtime.device.type == "cpu" and is_plain_llama(lm.model):
-        llama = LlamaRunner(lm)
-        if probe.agrees(probe.scored, llama, _TOLERANCE[lm.runtime.dtype]):
-            return llama
+def _fastest(
+    twins: Twins, sequence: int, row: int, trial: Callable[["_Probe", Runner], Tensor], names: tuple[str, ...]
+) -> Runner:
+    lm = twins.lm
+    lm.description.require_context(sequence)
+    probe = _Probe(lm, sequence, row)
 
-    runner = StockRunner(lm.model)
-    with _InFloat32():
-        if not probe.agrees(probe.scored, runner):
-            raise BridgeError(
-                f"{lm.backbone.id} does not take embeddings in place of tokens, so it cannot be shown an image."
-            )
-        for shortcut, trial in (
-            ("picks_logits", probe.scored),
-            ("shares_prefixes", probe.scored),
-            ("caches", probe.decoded),
-        ):
-            if probe.agrees(trial, candidate := replace(runner, **{shortcut: True})):
-                runner = candidate
-            else:
-                logger.info("%s disagrees with the shortcut %s, so it takes the plain path.", lm.backbone.id, shortcut)
+    def agrees(shortcuts: Shortcuts, dtype: torch.dtype) -> Runner | None:
+        try:
+            runner = Runner(twins, shortcuts)
+            with _InPrecision(dtype):
+                return runner if probe.error(trial(probe, runner)) < _TOLERANCE[dtype] else None
+        except Exception as error:  # A model may refuse a shortcut in any way.
+            if is_out_of_memory(error):  # That says nothing about the shortcut.
+                raise
+            logger.debug("The probe failed: %s", first_line(error))
+            return None
+
+    exactly = partial(agrees, dtype=torch.float32)
+    runner = exactly(Shortcuts(**dict.fromkeys(names, True))) or _one_by_one(exactly, names, lm)
+    # Packed weights cannot be widened, so they alone are tried in the precision that they run in.
+    if lm.can_pack:
+        if packed := agrees(replace(runner.shortcuts, packs=True), lm.runtime.dtype):
+            return packed
+        _say_dropped(lm, "packs")
     return runner
+
+
+def _one_by_one(agrees: Callable[[Shortcuts], Runner | None], names: tuple[str, ...], lm: LanguageModel) -> Runner:
+    if not (runner := agrees(Shortcuts())):
+        raise BridgeError(f"{lm.backbone.id} does not take embeddings in place of tokens, so it cannot see an image.")
+    for name in names:
+        if faster := agrees(replace(runner.shortcuts, **{name: True})):
+            runner = faster
+        else:
+            _say_dropped(lm, name)
+    return runner
+
+
+def _say_dropped(lm: LanguageModel, shortcut: str) -> None:
+    logger.info("%s disagrees with the shortcut %s, so it runs without it.", lm.backbone.id, shortcut)
 
 
 class _Probe:
@@ -58,18 +83,20 @@ class _Probe:
 
     def __init__(self, lm: LanguageModel, longest_sequence: int, longest_row: int) -> None:
         self._prefix = max(1, longest_sequence - _BRANCH)
-        length = self._prefix + _BRANCH * max(2, -(-(longest_row - self._prefix) // _BRANCH))
+        length = self._prefix + _BRANCH * max(4, -(-(longest_row - self._prefix) // _BRANCH))
         ids = torch.randint(lm.vocabulary_size, (length,), generator=torch.Generator().manual_seed(0))
         self._device = lm.runtime.device
         self._sequence = [*range(self._prefix), *range(length - _BRANCH, length)]
-        with _InFloat32():
+        with _InPrecision(torch.float32):
             self._embeds = lm.embed(ids)
-            self._expected = lm.model(input_ids=ids[None, self._sequence].to(self._device), use_cache=False).logits[
-                0, -_BRANCH:
-            ]
+            output = lm.model(input_ids=ids[None, self._sequence].to(self._device), use_cache=False)
+            self._expected = output.logits[0, -_BRANCH:].clone()
+
+    def error(self, logits: Tensor) -> float:
+        return float(((logits - self._expected).std(-1) / self._expected.std(-1)).max())
 
     def scored(self, runner: Runner) -> Tensor:
-        embeds = self._embeds if runner.shares_prefixes else self._embeds[self._sequence]
+        embeds = self._embeds if runner.shortcuts.shares_prefixes else self._embeds[self._sequence]
         tree: TokenTree[int] = TokenTree(self._prefix)
         for start in range(self._prefix, len(embeds), _BRANCH):
             places = tree.add(range(start, start + _BRANCH))
@@ -86,24 +113,20 @@ class _Probe:
             logits.append(decoding.logits[step % 2])
         return torch.stack(logits)
 
-    def agrees(
-        self, trial: Callable[[Runner], Tensor], runner: Runner, tolerance: float = _TOLERANCE[torch.float32]
-    ) -> bool:
-        try:
-            errors = (trial(runner) - self._expected).std(-1) / self._expected.std(-1)
-        except Exception as error:  # A model may refuse a shortcut in any way.
-            if is_out_of_memory(error):  # That says nothing about the shortcut.
-                raise
-            logger.debug("The probe failed: %s", first_line(error))
-            return False
-        return bool(errors.max() < tolerance)
 
-
-class _InFloat32(TorchFunctionMode):
+class _InPrecision(TorchFunctionMode):
     """Widens each bf16 tensor as it is used: rounding would hide a wrong shortcut, and an fp32 copy might not fit."""
 
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(
-            Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, (args, kwargs or {})
-        )
-        return function(*args, **kwargs)
+        if function.__name__ == "__get__":  # Asking for a shape is no reason to copy.
+            return function(*args)
+        return function(*map(self._widened, args), **{name: self._widened(x) for name, x in (kwargs or {}).items()})
+
+    def _widened(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and value.dtype == torch.bfloat16:
+            return value.to(self._dtype)
+        return self._dtype if value is torch.bfloat16 else value

@@ -55,3 +55,9 @@ class Rows:
     @property
     def positions(self) -> Tensor:
         return self.visible.sum(-1) - 1
+
+
+def last_places(embeds: Tensor) -> Tensor:
+    """The last place of each row of `embeds` [rows, length, width], counted through all rows."""
+    rows, length, _ = embeds.shape
+    return torch.arange(1, rows + 1, device=embeds.device) * length - 1

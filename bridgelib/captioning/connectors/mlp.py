@@ -71,9 +71,16 @@ class Connector(BaseConnector):
             raise BridgeError(f"The features have width {width}, but this connector takes {self.in_dim}.")
         merged = pixel_shuffle(patches, self.shuffle).to(self.first.weight.dtype)
         if low:
-            size = self.token_grid((rows, columns), low=True)
-            merged = functional.adaptive_avg_pool2d(merged.permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
+            for axis, size in enumerate(self.token_grid((rows, columns), low=True), 1):
+                merged = _pooled(merged, axis, size)
         return merged.flatten(1, 2)
 
     def _project(self, merged: Tensor) -> Tensor:
         return self.scaled(self.second(functional.gelu(self.first(merged))))
+
+
+def _pooled(tokens: Tensor, axis: int, size: int) -> Tensor:
+    """Adaptive average pooling along one axis. MPS has torch's own only for sizes that divide."""
+    count = tokens.shape[axis]
+    windows = [(part * count // size, math.ceil((part + 1) * count / size)) for part in range(size)]
+    return torch.stack([tokens.narrow(axis, start, end - start).mean(axis) for start, end in windows], axis)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -27,11 +27,14 @@ def align(
     texts: Iterable[tuple[str, str, str]],
     settings: AlignSettings,
     *,
-    low: bool = False,
+    lows: Sequence[bool] = (False,),
     seed: int = 0,
     callbacks: Callbacks = Callbacks(),
 ) -> list[float]:
-    """Train `connector` in place on rows of image, question and answer. Returns each step's loss."""
+    """Train `connector` in place on rows of image, question and answer, and return each step's loss.
+
+    Every step trains each token mode in `lows`.
+    """
     connector.require_lm(lm.backbone)
     connector.require_encoder(store.spec)
     vocabulary, ranks = Vocabulary(lm), lm.runtime.ranks
@@ -51,7 +54,8 @@ def align(
             return 0.0
         patches = [_thinned(store[images[one]].patches, [seed, step, one]).to(lm.runtime.device) for one in members]
         with lm.runtime.autocast():
-            loss = lexicon.loss(module.each(patches, low=low), members) * len(members) / len(batch)
+            losses = torch.stack([lexicon.loss(module.each(patches, low=low), members) for low in lows])
+        loss = losses.mean() * len(members) / len(batch)
         loss.backward()
         return loss.item()
 

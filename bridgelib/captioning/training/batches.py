@@ -17,3 +17,8 @@ def plan_batches(lengths: np.ndarray, batch_size: int, epochs: int, seed: int) -
             batches[group] = np.array_split(members[np.argsort(lengths[members], kind="stable")], len(batches[group]))
         plan += [batches[index] for index in generator.permutation(len(batches))]
     return plan
+
+
+def plan_modes(steps: int, low: bool, mixed: float, seed: int) -> list[bool]:
+    """Whether each step is in low-token mode. `low` is the main mode, and the share `mixed` takes the other."""
+    return [low != (place < mixed * steps) for place in np.random.default_rng([seed, 1]).permutation(steps).tolist()]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from torch import nn
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
-from bridgelib.captioning.training.batches import plan_batches
+from bridgelib.captioning.training.batches import plan_batches, plan_modes
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.core.memory import if_out_of_memory
@@ -32,13 +31,13 @@ def train_captioner(
     model.lm.recomputes = settings.activation_checkpointing
     model.longest_answer = max(len(turn.answer) for example in train.examples for turn in example.turns)
     plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
-    switched = np.random.default_rng([seed, 1]).permutation(len(plan)) < settings.mixed_modes * len(plan)
+    lows = plan_modes(len(plan), low, settings.mixed_modes, seed)
 
     def backward(step: int) -> float:
         members = plan[step].tolist()
         tokens, total = train.answer_tokens(members), 0.0
         for part in train.passes(ranks.share(train.longest_first(members))):
-            loss = train.losses(part, low=low != bool(switched[step])).sum() / tokens
+            loss = train.losses(part, low=lows[step]).sum() / tokens
             loss.backward()
             total += loss.item()
         return total
@@ -52,12 +51,12 @@ def train_captioner(
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
     module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
-    with if_out_of_memory(_memory_advice(settings)):
+    with if_out_of_memory(_memory_advice(settings, train.max_tokens)):
         return optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if lm_weights else 1 :]
         )
 
 
-def _memory_advice(settings: TrainSettings) -> str:
+def _memory_advice(settings: TrainSettings, max_tokens: int) -> str:
     other = "connector.tokens=low" if settings.activation_checkpointing else "train.activation_checkpointing=true"
-    return f"Lower train.max_tokens, which is {settings.max_tokens}, or set {other}."
+    return f"Lower train.max_tokens, which is {max_tokens}, or set {other}."

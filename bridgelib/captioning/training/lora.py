@@ -25,7 +25,7 @@ def tune_with_lora(
     callbacks: Callbacks = Callbacks(),
 ) -> TrainingState:
     """Everything trains at `settings.lr`, in the first stage's batches."""
-    weights = lora.attach(model.lm.model, settings.rank, seed)
+    weights = model.attach_lora(settings.rank, seed)
     train, val = (
         CaptionSet(model, store, corpus.texts_of(split), first_stage.max_tokens) for split in ("train", "val")
     )

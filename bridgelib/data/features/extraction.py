@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from functools import lru_cache
 from itertools import chain
@@ -43,8 +44,9 @@ def extract(
     sources = (_unchanged_bytes(images[image], image) for image in new)
     encoded = VisionEncoder(spec, runtime).encode(sources, steady=True) if new else iter(())
 
-    shards, pooled = [], lru_cache(CACHED_FOOTERS)(Shard)
-    with progress("Encoding images", "image", total=len(new)) as bar:
+    shards: list[Future[dict[str, Any]]] = []
+    pooled = lru_cache(CACHED_FOOTERS)(Shard)
+    with progress("Encoding images", "image", total=len(new)) as bar, ThreadPoolExecutor(1) as writer:
         for members in own:
             features = {}
             for image in members:
@@ -54,8 +56,10 @@ def extract(
                 else:
                     features[image] = next(encoded)
                     bar.update()
-            shards.append(_write_shard(features, folder, pool, patches))
-    everyones = sorted(chain(*ranks.all_gather(shards)), key=lambda shard: shard["file"])
+            if shards:  # One shard is written while the next is encoded. More would pile up in memory.
+                shards[-1].result()
+            shards.append(writer.submit(_write_shard, features, folder, pool, patches))
+    everyones = sorted(chain(*ranks.all_gather([one.result() for one in shards])), key=lambda shard: shard["file"])
     if ranks.is_main:
         FeatureStore.describe(folder, spec, runtime.precision, everyones)
     return all_new

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from bridgelib.backbones.encoder.stock import stock_tower
+from bridgelib.backbones.language.model import text_only
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import write_json
 from bridgelib.core.runtime import Runtime
@@ -65,9 +66,10 @@ def export_captioner(bundle: Path, folder: Path, *, low: bool | None = None) -> 
         "connector": connector,
         "low": low,
     }
+    text_model = text_only(lm.model)
     with torch.device("meta"):
-        model = BridgeModel(BridgeConfig(tower.config, lm.model.config, for_model))
-    model.vision_tower, model.language_model, model.connector = tower, lm.model, source.connector
+        model = BridgeModel(BridgeConfig(tower.config, text_model.config, for_model))
+    model.vision_tower, model.language_model, model.connector = tower, text_model, source.connector
     model.prompt = torch.nn.Embedding.from_pretrained(prompt.detach())
 
     folder.parent.mkdir(parents=True, exist_ok=True)

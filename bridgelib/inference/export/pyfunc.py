@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bridgelib.backbones.language.description import require_no_own_code
+from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError, first_line
-from bridgelib.inference.bundle import CAPTIONER, kind_of
+from bridgelib.inference.bundle import CAPTIONER, kind_of, read_manifest
 from bridgelib.inference.captioner import Captioner
 from bridgelib.inference.classifier import Classifier
 
@@ -19,6 +21,7 @@ _NEEDS = (
     "pandas",
     "pi-heif",
     "pillow",
+    "psutil",
     "pyarrow",
     "safetensors",
     "torch",
@@ -27,9 +30,13 @@ _NEEDS = (
 )
 
 
-def log_bundle(folder: Path, name: str | None = None, tags: Mapping[str, str] | None = None) -> str:
+def log_bundle(
+    folder: Path, name: str | None = None, tags: Mapping[str, str] | None = None, *, trust_remote_code: bool = False
+) -> str:
     """Log a bundle to MLflow's current store, and register it if it is given a name. Returns the model's URI."""
     kind = kind_of(folder)
+    if kind == CAPTIONER and not trust_remote_code:  # Better refused now than when the model is served.
+        require_no_own_code(Backbone(**read_manifest(kind, folder)["lm"]))
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     try:
         import mlflow
@@ -47,6 +54,7 @@ def log_bundle(folder: Path, name: str | None = None, tags: Mapping[str, str] | 
                 data_path=str(folder),
                 code_paths=[str(Path(__file__).parents[2])],
                 pip_requirements=[f"{need}=={metadata.version(need).partition('+')[0]}" for need in _NEEDS],
+                model_config={"trust_remote_code": trust_remote_code},
                 registered_model_name=name,
                 tags=tags,
             )
@@ -56,8 +64,9 @@ def log_bundle(folder: Path, name: str | None = None, tags: Mapping[str, str] | 
 
 
 class _Model:
-    def __init__(self, folder: Path) -> None:
-        self._model = Captioner.load(folder) if kind_of(folder) == CAPTIONER else Classifier.load(folder)
+    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
+        captions = kind_of(folder) == CAPTIONER
+        self._model = Captioner.load(folder, trust_remote_code=trust_remote_code) if captions else Classifier.load(folder)
 
     def predict(self, model_input: Any) -> Any:
         """A table's column `image`, or a list, of paths or files' bytes. Gives `caption`, or `label` and `score`."""
@@ -73,6 +82,6 @@ class _Model:
         )
 
 
-def _load_pyfunc(path: str) -> _Model:
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> _Model:
     """MLflow calls this."""
-    return _Model(Path(path))
+    return _Model(Path(path), bool(model_config and model_config["trust_remote_code"]))

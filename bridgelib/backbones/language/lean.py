@@ -1,0 +1,99 @@
+"""A twin of a language model: its own code and weights, with leaner parts in place of some of its modules.
+
+Nothing here names an architecture. The probe decides which parts a model can take.
+"""
+
+import copy
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from bridgelib.backbones.language.model import LanguageModel, decoder_layers
+from bridgelib.backbones.language.norms import lean_forwards
+from bridgelib.backbones.language.products import packed_forwards
+from bridgelib.core.attention import attend
+
+WANTED: ContextVar[Tensor] = ContextVar("wanted")  # the places that need logits, counted through all rows
+_ATTENTION = "bridgelib"
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """With all off, a model runs as transformers runs it."""
+
+    picks_logits: bool = False  # The head runs only where a token is predicted.
+    shares_prefixes: bool = False  # Sequences that start alike share a row, and beams share a cache.
+    caches: bool = False  # Decoding keeps keys and values.
+    lean_attention: bool = False
+    lean_norms: bool = False
+    packs: bool = False  # Linear layers are packed products, and the residual stream is fp32.
+
+
+class Twins:
+    """Makes the twins of one model. They share the packed weights, which are those of the time of the first twin."""
+
+    def __init__(self, lm: LanguageModel) -> None:
+        self.lm = lm
+
+    def make(self, shortcuts: Shortcuts) -> Any:
+        model = self.lm.model
+        twin = copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
+        forwards = (self._norms if shortcuts.lean_norms else {}) | (self._products if shortcuts.packs else {})
+        for name, forward in forwards.items():
+            twin.get_submodule(name).forward = forward
+        for layer in decoder_layers(twin):
+            layer.forward = partial(self._run_layer, layer.forward, shortcuts.packs)
+        if shortcuts.picks_logits:
+            twin.get_output_embeddings().register_forward_pre_hook(_pick_places)
+        if shortcuts.lean_attention:
+            _use_lean_attention(twin)
+        return twin
+
+    @cached_property
+    def _norms(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        return lean_forwards(self.lm.model, self.lm.runtime.dtype)
+
+    @cached_property
+    def _products(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        return packed_forwards(self.lm.model, self.lm.embed(self.lm.sample_ids).to(self.lm.runtime.dtype))
+
+    def _run_layer(self, layer: Callable[..., Any], widens: bool, stream: Tensor, /, *more: Any, **options: Any) -> Any:
+        stream = stream.float() if widens else stream
+        # transformers' own checkpointing works only in training mode, which would turn dropout on.
+        if self.lm.recomputes and torch.is_grad_enabled():
+            return checkpoint(partial(layer, **options), stream, *more, use_reentrant=False)
+        return layer(stream, *more, **options)
+
+
+def _pick_places(_head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """The model still finishes the logits itself: Gemma2, Granite and others cap or scale them after the head."""
+    return inputs[0].flatten(0, 1)[WANTED.get()][None]
+
+
+def _use_lean_attention(model: Any) -> None:
+    from transformers import AttentionInterface, AttentionMaskInterface
+
+    AttentionInterface.register(_ATTENTION, _attention)
+    AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["eager"])
+    model.config._attn_implementation = _ATTENTION
+
+
+def _attention(
+    _module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
+) -> tuple[Tensor, None]:
+    if options.get("softcap"):  # It changes only large scores, so the probe could miss it.
+        raise NotImplementedError("softcap")
+    rows, heads, length, size = query.shape
+    key_heads = key.shape[1]
+    # Heads that share keys become more queries of one head, so no key is repeated.
+    queries = query.to(value.dtype).reshape(rows, key_heads, -1, size)
+    mask = attention_mask.repeat(1, 1, heads // key_heads, 1)
+    attended = attend(queries * (options.get("scaling") or size**-0.5), key.to(value.dtype), value, mask)
+    return attended.view(rows, heads, length, -1).transpose(1, 2).contiguous(), None

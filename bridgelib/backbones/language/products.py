@@ -1,0 +1,79 @@
+"""A model's linear layers as packed products. Layers that read one input become one product."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.weak import WeakIdKeyDictionary
+
+from bridgelib.backbones.language.lora import change_of, linear_layers, matrix_of
+from bridgelib.core.linear import FrozenLinear
+
+
+def packed_forwards(model: nn.Module, sample: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
+    """A new `forward` for each linear layer that the model calls on `sample`, a batch of embeddings."""
+    layers = linear_layers(model)
+    readers: dict[int, list[str]] = {}
+    inputs = _inputs_of(layers, partial(model, inputs_embeds=sample, use_cache=False))
+    for name, tensor in inputs.items():
+        readers.setdefault(id(tensor), []).append(name)
+    forwards: dict[str, Callable[[Tensor], Tensor]] = {}
+    for names in readers.values():
+        product = _Product([layers[name] for name in names])
+        for index, name in enumerate(names):
+            forwards[name] = partial(product.part, index) if len(names) > 1 else product
+    return forwards
+
+
+@torch.no_grad()
+def _inputs_of(layers: dict[str, Any], run: Callable[[], object]) -> dict[str, Tensor]:
+    inputs: dict[str, Tensor] = {}
+
+    def remember(name: str, _layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        inputs[name] = arguments[0]
+
+    hooks = [layer.register_forward_pre_hook(partial(remember, name)) for name, layer in layers.items()]
+    try:
+        run()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return inputs
+
+
+class _Product:
+    def __init__(self, layers: Sequence[Any]) -> None:
+        matrices = [matrix_of(layer) for layer in layers]
+        self._layers, self._widths = layers, [len(matrix) for matrix in matrices]
+        biases = [
+            matrix.new_zeros(len(matrix)) if layer.bias is None else layer.bias
+            for layer, matrix in zip(layers, matrices, strict=True)
+        ]
+        has_bias = any(layer.bias is not None for layer in layers)
+        matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
+        self._frozen = FrozenLinear(matrix, torch.cat(biases) if has_bias else None)
+        self._has_lora = change_of(layers[0]) is not None
+        self._unread = WeakIdKeyDictionary()  # by input, the parts of its product that no layer has asked for yet
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self._frozen.dtype)
+        outputs = self._frozen(inputs)
+        if not self._has_lora:
+            return outputs
+        lefts, rights = zip(*filter(None, map(change_of, self._layers)), strict=True)
+        left, right = torch.block_diag(*lefts).to(inputs.dtype), torch.cat(rights).to(inputs.dtype)
+        narrow = functional.linear(inputs, right)
+        return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), left.T).view_as(outputs)
+
+    def part(self, index: int, inputs: Tensor) -> Tensor:
+        """One layer's output. The first layer to ask has the product computed for all."""
+        if index not in (parts := self._unread.pop(inputs, {})):
+            # Unlike `split`, this lets the model change a part in place, as OLMo does.
+            parts = dict(enumerate(self(inputs).unsafe_split_with_sizes(self._widths, -1)))
+        outputs: Tensor = parts.pop(index)
+        if parts:
+            self._unread[inputs] = parts
+        return outputs
