@@ -26,68 +26,75 @@ stages:
 
   pin_lm:
     cmd: python -m bridgelib stage pin_lm
-    params: [lm, trust_remote_code, init, features, connector, prompt, decode.max_tokens]
+    params: [lm, encoder, trust_remote_code, init, features, connector, prompt, decode.max_tokens]
     deps: [data/watched/code/pin_lm.json, data/watched/lm.json, data/corpus/captions, data/backbones/encoder.json]
-    outs: [data/backbones/lm.json, data/machines/pin_lm.json]
+    outs: [data/backbones/lm.json, data/backbones/caption-encoder.json, data/backbones/start.json,
+           data/backbones/recipe.json, data/machines/pin_lm.json]
 
   language_statistics:
     cmd: python -m bridgelib stage language_statistics
     params: [lm, trust_remote_code, statistics.rank, runtime.device, runtime.precision]
-    deps: [data/watched/code/language_statistics.json, data/watched/lm.json, data/backbones/lm.json]
+    deps: [data/watched/code/language_statistics.json, data/watched/lm.json, data/backbones/lm.json,
+           data/backbones/start.json]
     outs: [data/statistics/language.safetensors, data/machines/language_statistics.json]
 
   extract_captions:
     cmd: python -m bridgelib stage extract_captions
-    params: [features, runtime.device, runtime.precision]
-    deps: [data/watched/code/extract_captions.json, data/corpus/captions/images.parquet, data/backbones/encoder.json]
+    params: [runtime.device, runtime.precision]
+    deps: [data/watched/code/extract_captions.json, data/corpus/captions/images.parquet,
+           data/backbones/caption-encoder.json]
     outs: [data/features/captions, data/features/captions.json, data/machines/extract_captions.json]
 
   vision_statistics:
     cmd: python -m bridgelib stage vision_statistics
     params: [statistics, connector.shuffle, runtime.device, runtime.precision]
-    deps: [data/watched/code/vision_statistics.json, data/corpus/captions/images.parquet, data/features/captions]
+    deps: [data/watched/code/vision_statistics.json, data/corpus/captions/images.parquet, data/features/captions,
+           data/backbones/start.json]
     outs: [data/statistics/vision.safetensors, data/machines/vision_statistics.json]
 
   init:
     cmd: python -m bridgelib stage init
-    params: [init, connector, seed]
-    deps: [data/watched/code/init.json, data/statistics/language.safetensors, data/statistics/vision.safetensors]
-    outs: [data/models/initial.safetensors, data/machines/init.json]
+    params: [init, connector, prompt.text, seed]
+    deps: [data/watched/code/init.json, data/statistics/language.safetensors, data/statistics/vision.safetensors,
+           data/backbones/lm.json, data/backbones/start.json, data/backbones/recipe.json]
+    outs: [data/models/initial.safetensors, data/models/untuned, data/machines/init.json]
 
   align:
     cmd: python -m bridgelib stage align
     params: [align, connector, train.mixed_modes, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [data/watched/code/align.json, data/backbones/lm.json, data/corpus/captions/digest.json,
-           data/features/captions, data/models/initial.safetensors]
+           data/features/captions, data/models/initial.safetensors, data/backbones/recipe.json]
     outs: [data/models/aligned.safetensors, data/results/align-curve.json, data/machines/align.json]
 
   train:
     cmd: python -m bridgelib stage train
     params: [train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [data/watched/code/train.json, data/backbones/lm.json, data/corpus/captions/digest.json,
-           data/features/captions, data/models/aligned.safetensors]
+           data/features/captions, data/models/aligned.safetensors, data/models/untuned,
+           data/backbones/start.json, data/backbones/recipe.json]
     outs: [data/models/trained, data/results/train-curve.json, data/machines/train.json]
 
   lora:
     cmd: python -m bridgelib stage lora
     params: [lora, train, prompt, connector, trust_remote_code, runtime.device, runtime.precision, seed]
     deps: [data/watched/code/lora.json, data/backbones/lm.json, data/corpus/captions/digest.json,
-           data/features/captions, data/models/trained]
+           data/features/captions, data/models/trained, data/backbones/recipe.json]
     outs: [data/models/tuned, data/results/lora-curve.json, data/machines/lora.json]
 
   bundle_captioner:
     cmd: python -m bridgelib stage bundle_captioner
     params: [decode, connector, init, align, train, lora]
-    deps: [data/watched/code/bundle_captioner.json, data/backbones/encoder.json, data/backbones/lm.json,
+    deps: [data/watched/code/bundle_captioner.json, data/backbones/caption-encoder.json, data/backbones/lm.json,
            data/corpus/captions/digest.json, data/models/tuned, data/results/train-curve.json,
-           data/results/lora-curve.json]
+           data/results/lora-curve.json, data/backbones/start.json, data/backbones/recipe.json]
     outs: [data/models/captioner, data/machines/bundle_captioner.json]
 
   evaluate_captions:
     cmd: python -m bridgelib stage evaluate_captions
     params: [decode, connector, train.max_tokens, trust_remote_code, runtime.device, runtime.precision]
     deps: [data/watched/code/evaluate_captions.json, data/backbones/lm.json, data/corpus/captions/digest.json,
-           data/features/captions, data/models/captioner]
+           data/features/captions, data/models/captioner, data/models/untuned, data/backbones/start.json,
+           data/backbones/recipe.json]
     outs: [data/results/captions.json, data/machines/evaluate_captions.json]
 
   extract_classes:
@@ -121,6 +128,7 @@ stages:
     params: &all_params [data, encoder, lm, trust_remote_code, init, seed, features, statistics, connector, prompt,
                          align, train, lora, decode, anchors, adapter, comparison, runtime]
     deps: [data/watched/code/report.json, data/backbones/lm.json, data/backbones/encoder.json, data/corpus/captions,
+           data/backbones/start.json, data/backbones/recipe.json,
            data/corpus/classes, data/statistics/language.safetensors, data/statistics/vision.safetensors,
            data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
            data/results/captions.json, data/results/classes.json]
@@ -132,6 +140,7 @@ stages:
     cmd: python -m bridgelib stage track
     params: *all_params
     deps: [data/watched/code/track.json, data/watched/own-stages.json, data/backbones/lm.json,
+           data/backbones/start.json, data/backbones/recipe.json,
            data/backbones/encoder.json, data/corpus/captions/digest.json, data/corpus/classes/digest.json,
            data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
            data/reports/metrics.json, data/reports/report.html]

@@ -19,7 +19,7 @@ data:
 encoder: siglip2-224     # a preset in conf/encoder, a hub id or a folder
 lm: smollm2-135m         # a preset in conf/lm, a hub id or a folder
 trust_remote_code: false # whether the language model may run code from its own repository
-init: portal             # portal or random
+init: portal             # portal, random, a captioner bundle's folder, or a pretrained model such as smolvlm-256m
 seed: 0                  # of the start, the order of batches and the adapter's shots
 
 features:
@@ -37,32 +37,34 @@ connector:
   shuffle: 2   # each block of this many patches a side becomes one token
   hidden: null # width of the hidden layer; null is 1536, or the language model's width if that is more
 
+# A setting that is `auto` follows from the start and the texts. docs/methods.md lists the values.
 prompt:
-  text: Describe the image. # follows the image, in rows that have no question of their own
-  chat_template: true       # use the tokenizer's chat template, if it has one
-  learned: true             # train offsets on the prompt's embeddings
+  text: auto          # follows the image, in rows that have no question of their own
+  chat_template: true # use the tokenizer's chat template, if it has one; a pretrained start always does
+  learned: true       # train offsets on the prompt's embeddings; a pretrained start never does
 
 align:
-  epochs: 6 # passes of lexical alignment; 0 turns it off
-  lr: 0.001 # peak learning rate
+  epochs: auto # passes of lexical alignment; 0 turns it off
+  lr: 0.001    # peak learning rate
 
 train:
-  epochs: 3                       # passes through the language model; the best by val loss is kept
+  epochs: auto                    # passes through the frozen language model; the best by val loss is kept
   lr: 0.001                       # the connector's peak learning rate
   prompt_lr: 0.01                 # the learned prompt's
   weight_decay: 0.05              # on the connector's matrices
-  batch_size: 8                   # images a step, each with its captions, over all processes
+  batch_size: auto                # images a step, each with its texts, over all processes
   max_tokens: null                # tokens in one pass, which a larger step is split into; null fits the device
   activation_checkpointing: false # compute each layer twice, and keep far less in memory
   mixed_modes: 0.5                # share of the steps that use the other token mode, so that both work
 
 lora:
-  epochs: 0  # passes of a second stage that also tunes the language model; 0 keeps it frozen
-  rank: 8    # of the change to each matrix
-  lr: 0.0005 # peak learning rate, for the connector too
+  epochs: auto          # passes of a second stage that also tunes the language model; 0 keeps it frozen
+  rank: auto            # of the change to each matrix; a bundle that has LoRA keeps its own
+  lr: auto              # peak learning rate
+  connector_share: auto # the connector's rate in this stage, as a share of that; 0 keeps it frozen
 
 decode:
-  beams: 3            # 1 is greedy
+  beams: auto         # 1 is greedy
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
   batch_size: null    # images at once; fewer save memory; null fits the device

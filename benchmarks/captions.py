@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.case import Bench, Case, Work
-from benchmarks.stock import StockCaptioner
-from bridgelib.backbones.language.lora import attach
-from bridgelib.backbones.language.model import LanguageModel
+from benchmarks.stock import StockCaptioner, with_peft
+from bridgelib.backbones.language import lora
+from bridgelib.backbones.language.model import decoder_layers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import LoraSettings, TrainSettings
@@ -19,30 +19,30 @@ from bridgelib.core.batches import in_batches
 from bridgelib.core.runtime import Runtime, take_over_process
 from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.store import FeatureStore
-from bridgelib.inference.captioner import Captioner
+from bridgelib.inference.captioner import Captioner, load_bundle
 
 _STOCK_ROWS, _STOCK_IMAGES = 16, 32  # in a training step, and in a call to generate
-_ONE_EPOCH = TrainSettings(epochs=1)
+_QUESTIONS = ("What is it?", "How many are there?", "Which colour is it?", "Where is it?")
+_ONE_EPOCH = TrainSettings(epochs=1, mixed_modes=0)  # in full tokens, as stock has them
 
 
-def _model(bench: Bench, runtime: Runtime) -> CaptionModel:
-    return CaptionModel.load(bench.bundle, LanguageModel.load(bench.lm, runtime))
+def _loaded(bench: Bench, runtime: Runtime) -> tuple[CaptionModel, int]:
+    model, decode, _ = load_bundle(bench.bundle, runtime, trust_remote_code=True)
+    return model, decode.max_tokens or model.longest_answer
 
 
 def stock_captioner(bench: Bench) -> tuple[StockCaptioner, int]:
-    model = _model(bench, Runtime.choose())
-    opening = model.lm.embed(torch.tensor(model.prompter.template.opening))
-    return StockCaptioner(
-        bench, model.connector, opening, model.embed(model.prompter.tokens("")).detach()
-    ), model.longest_answer
+    model, max_tokens = _loaded(bench, bench.runtime)
+    lora.merge(model.lm.model)
+    return StockCaptioner(bench, model), max_tokens
 
 
-def stock_training(bench: Bench, each: int, lora: bool = False) -> Work:
+def stock_training(bench: Bench, each: int, with_lora: bool = False) -> Work:
     """Its rate does not depend on the number of captions, so a sample of them is timed."""
     stock, paths, rows = stock_captioner(bench)[0], bench.images(256), bench.texts(256, each)
-    weights = [*stock.connector.parameters(), *(attach(stock.lm, LoraSettings.rank, 0) if lora else ())]
+    weights = [*stock.ours.connector.parameters(), *(with_peft(stock.lm) if with_lora else ())]
     optimizer = torch.optim.AdamW(weights, fused=True)
-    warm_up, *batches = in_batches(random.Random(0).sample(rows, 7 * _STOCK_ROWS), _STOCK_ROWS)
+    warm_up, *batches = in_batches(random.Random(0).sample(rows, (1 + bench.few(6)) * _STOCK_ROWS), _STOCK_ROWS)
 
     def train(batches: list) -> None:
         for batch in batches:
@@ -55,25 +55,23 @@ def stock_training(bench: Bench, each: int, lora: bool = False) -> Work:
     return Work(partial(train, batches), sum(map(len, batches)))
 
 
-def our_training(bench: Bench, each: int, lora: bool = False) -> Work:
-    model, store = _model(bench, take_over_process()), FeatureStore(bench.folder / "features")
-    rows = bench.texts(256, each)
-    weights = attach(model.lm.model, LoraSettings.rank, 0) if lora else []
-    train, run = (
-        CaptionSet(model, store, rows),
-        partial(train_captioner, val=None, settings=_ONE_EPOCH, lm_weights=weights),
-    )
-    run(CaptionSet(model, store, rows[:16]))
-    head = model.lm.model.lm_head.weight.numel()
-    body = sum(weight.numel() for weight in model.lm.model.model.layers.parameters())
+def our_training(bench: Bench, each: int, with_lora: bool = False, settings: TrainSettings = _ONE_EPOCH) -> Work:
+    model, store = _loaded(bench, take_over_process(bench.settings))[0], FeatureStore(bench.folder / "features")
+    rows = bench.texts(bench.few(256), each)
+    weights = model.attach_lora(LoraSettings.rank, 0) if with_lora else []
+    train = CaptionSet(model, store, rows)
+    run = partial(train_captioner, val=None, settings=settings, lm_weights=weights, lm_lr=LoraSettings.lr)
+    run(CaptionSet(model, store, rows[: each * settings.batch_size]))
+    head = model.lm.model.get_output_embeddings().weight.numel()
+    body = sum(weight.numel() for weight in decoder_layers(model.lm.model).parameters())
     flop = 4.0 * (body * train.lengths.sum() + head * train.answer_tokens(range(len(train))))
-    return Work(partial(run, train), len(rows), flop)
+    return Work(partial(run, train), len(rows), 0 if settings.mixed_modes else flop)
 
 
 def our_epoch_from_files(bench: Bench) -> Work:
     """Loading the encoder, tokenizing and probing are timed too."""
-    runtime, rows = take_over_process(), bench.texts(512, 5)
-    model = _model(bench, runtime)
+    runtime, rows = take_over_process(bench.settings), bench.texts(512, 5)
+    model = _loaded(bench, runtime)[0]
 
     def run() -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -86,7 +84,7 @@ def our_epoch_from_files(bench: Bench) -> Work:
 
 
 def stock_captioning(bench: Bench, beams: int) -> Work:
-    (stock, max_tokens), paths = stock_captioner(bench), list(bench.images(128).values())
+    (stock, max_tokens), paths = stock_captioner(bench), list(bench.images(bench.few(128)).values())
     stock.caption(paths[:2], beams, max_tokens)
     return Work(
         lambda: [stock.caption(batch, beams, max_tokens) for batch in in_batches(paths, _STOCK_IMAGES)], len(paths)
@@ -95,14 +93,45 @@ def stock_captioning(bench: Bench, beams: int) -> Work:
 
 def our_captioning(bench: Bench, beams: int) -> Work:
     """As a Python caller gets it, without the process-wide settings of the stages and commands."""
-    captioner, paths = Captioner.load(bench.bundle), list(bench.images(128).values())
+    captioner, paths = _captioner(bench), list(bench.images(bench.few(128)).values())
     captioner.caption(paths[:2], beams=beams)
     return Work(lambda: captioner.caption(paths, beams=beams), len(paths))
+
+
+def _captioner(bench: Bench) -> Captioner:
+    return Captioner.load(bench.bundle, precision=bench.settings.precision, trust_remote_code=True)
+
+
+def _questions(bench: Bench, images: int) -> tuple[list[Path], list[str]]:
+    """Where the texts have no questions, each image is asked a few."""
+    paths = bench.images(bench.few(images))
+    asked = [(paths[row.hash], row.question) for row in bench.corpus.texts if row.hash in paths and row.question]
+    asked = asked or [(path, question) for path in paths.values() for question in _QUESTIONS]
+    return [path for path, _ in asked], [question for _, question in asked]
+
+
+def stock_asking(bench: Bench) -> Work:
+    (stock, max_tokens), (paths, questions) = stock_captioner(bench), _questions(bench, 16)
+    batches = list(zip(in_batches(paths, _STOCK_IMAGES), in_batches(questions, _STOCK_IMAGES), strict=True))
+    stock.caption(paths[:2], 1, max_tokens, questions[:2])
+    return Work(lambda: [stock.caption(images, 1, max_tokens, own) for images, own in batches], len(paths))
+
+
+def our_asking(bench: Bench) -> Work:
+    captioner, (paths, questions) = _captioner(bench), _questions(bench, 128)
+    captioner.caption(paths[:2], prompt=questions[:2], beams=1)
+    return Work(lambda: captioner.caption(paths, prompt=questions, beams=1), len(paths))
 
 
 CASES = {
     "train": Case(
         "training, five captions an image", "captions", partial(stock_training, each=5), partial(our_training, each=5)
+    ),
+    "train-mixed": Case(
+        "training in both token modes, as by default",
+        "captions",
+        partial(stock_training, each=5),
+        partial(our_training, each=5, settings=TrainSettings(epochs=1)),
     ),
     "train-single": Case(
         "training, one caption an image", "captions", partial(stock_training, each=1), partial(our_training, each=1)
@@ -110,10 +139,11 @@ CASES = {
     "lora": Case(
         "training with LoRA, against peft",
         "captions",
-        partial(stock_training, each=5, lora=True),
-        partial(our_training, each=5, lora=True),
+        partial(stock_training, each=5, with_lora=True),
+        partial(our_training, each=5, with_lora=True),
     ),
     "epoch": Case("files to one trained epoch", "captions", partial(stock_training, each=5), our_epoch_from_files),
+    "ask": Case("answering a table of questions", "questions", stock_asking, our_asking),
     "greedy": Case(
         "captioning, greedy", "images", partial(stock_captioning, beams=1), partial(our_captioning, beams=1)
     ),

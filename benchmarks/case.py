@@ -1,15 +1,18 @@
 """What a benchmark is made of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import yaml
 
-from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.files import CONNECTOR_FILE
+from bridgelib.core.runtime import Runtime
+from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus, TextRow
 
 
@@ -21,6 +24,7 @@ class Work:
     items: int
     flop: float = 0.0  # in the frozen models' bf16 or fp32 matrix products
     repeats: int = 1  # the fastest counts
+    cider: Callable[[], float] | None = None  # of the model that `run` trains
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,15 @@ class Bench:
 
     folder: Path
     bundle: Path
+    settings: RuntimeSettings = field(default_factory=RuntimeSettings)
+    share: float = 1.0  # of the usual number of images, for slow models
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime.choose(self.settings)
+
+    def few(self, count: int) -> int:
+        return max(2, round(count * self.share))
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -45,14 +58,14 @@ class Bench:
 
     @cached_property
     def encoder(self) -> EncoderSpec:
-        return EncoderSpec.of(_pinned("encoder", "siglip2-224"), FeatureSettings())
+        return PairedConnector.load(self.bundle / CONNECTOR_FILE).encoder
 
     @cached_property
     def lm(self) -> Backbone:
-        return _pinned("lm", "smollm2-135m")
+        return PairedConnector.load(self.bundle / CONNECTOR_FILE).lm
 
 
-def _pinned(group: str, name: str) -> Backbone:
+def pinned(group: str, name: str) -> Backbone:
     preset = yaml.safe_load(Path("conf", group, f"{name}.yaml").read_bytes())
     return Backbone.pin(preset["id"], preset["revision"])
 

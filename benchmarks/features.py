@@ -23,6 +23,7 @@ from bridgelib.captioning.connectors.start import portal_map
 from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.vision import vision_spectrum
 from bridgelib.core.batches import in_batches
+from bridgelib.core.formats import file_digest
 from bridgelib.core.runtime import take_over_process
 from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.shard import shard_bytes
@@ -61,12 +62,12 @@ def openvino_extraction(bench: Bench) -> Work:
     import openvino
 
     stock = StockVision(bench)
-    example = stock.pixels(list(bench.images(_STOCK_BATCH).values()))
+    example = stock.inputs(list(bench.images(_STOCK_BATCH).values())).pixel_values
     model = openvino.convert_model(torch.export.export(stock.tower.float().cpu(), (example,)))
     compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
 
     def encode(paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
-        output = compiled(stock.pixels(paths).numpy())
+        output = compiled(stock.inputs(paths).pixel_values.numpy())
         return output[0].astype(np.float16), output[1]
 
     return _to_parquet(bench, encode)
@@ -74,7 +75,7 @@ def openvino_extraction(bench: Bench) -> Work:
 
 def our_extraction(bench: Bench) -> Work:
     """Loading the encoder's weights is timed too."""
-    runtime, images = take_over_process(), bench.images(512)
+    runtime, images = take_over_process(bench.settings), bench.images(512)
     VisionEncoder(bench.encoder, runtime)
 
     def run() -> None:
@@ -98,7 +99,8 @@ def _large_store(bench: Bench) -> tuple[FeatureStore, list[str]]:
                 name: Encoded(grid, grid[0, 0].astype(np.float32)) for name, grid in zip(members, grids, strict=True)
             }
             shards.append({"file": f"{len(shards)}.parquet", "rows": len(members)})
-            (folder / shards[-1]["file"]).write_bytes(shard_bytes(images, patches=True))
+            (path := folder / shards[-1]["file"]).write_bytes(shard_bytes(images, patches=True))
+            shards[-1]["md5"] = file_digest(path, "md5")
         FeatureStore.describe(folder, bench.encoder, "bf16", shards)
     return FeatureStore(folder), names
 

@@ -62,6 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     def over_images(name: str, summary: str) -> argparse.ArgumentParser:
         command = add(name, summary, _answer)
         command.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
+        return answering(command)
+
+    def answering(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
         command.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
@@ -97,9 +100,14 @@ def _parser() -> argparse.ArgumentParser:
 
     caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
-    caption.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
-    caption.add_argument("--beams", type=int, help="1 is greedy")
-    caption.add_argument("--batch-size", type=int, metavar="N", help="images at once; fewer save memory")
+    ask = answering(add("ask", "Answer a table of questions about images.", _ask))
+    ask.add_argument("table", type=Path, metavar="TABLE", help="with the columns image and question")
+    ask.add_argument("--images", type=Path, metavar="DIR", help="the images, if they are not beside it")
+    for command in (caption, ask):
+        command.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
+        command.add_argument("--beams", type=int, help="1 is greedy")
+        command.add_argument("--max-tokens", type=int, metavar="N", help="the most tokens in an answer")
+        command.add_argument("--batch-size", type=int, metavar="N", help="images at once; fewer save memory")
 
     classify = over_images("classify", "Classify images.")
     classify.add_argument("--classes", metavar="A,B,C", help="the classes to choose among; they may be new")
@@ -111,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
 
     log = add("log", "Log a bundle as an MLflow model, and print its URI.", _log)
     log.add_argument("--name", help="register it under this name")
-    for command in (caption, log):
+    for command in (caption, ask, log):
         command.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
     return parser
 
@@ -189,6 +197,12 @@ def _answer(options: argparse.Namespace) -> int:
     from bridgelib.inference.printing import print_answers
 
     return print_answers(options)
+
+
+def _ask(options: argparse.Namespace) -> int:
+    from bridgelib.inference.asking import print_table
+
+    return print_table(options)
 
 
 def _export(options: argparse.Namespace) -> None:

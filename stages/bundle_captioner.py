@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, DecodeSettings, LoraSettings, TrainSettings
 from bridgelib.data.corpus import Corpus
@@ -10,7 +11,8 @@ from bridgelib.inference.bundle import CAPTIONER, write_captioner_manifest
 from bridgelib.inference.card import write_card
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, stage
-from bridgelib.report.results import CURVE
+from bridgelib.pipeline.start import Start
+from bridgelib.report.results import load_curves
 
 
 @dataclass
@@ -26,14 +28,24 @@ class Settings:
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    encoder, lm = Backbone.load(paths.ENCODER), Backbone.load(paths.LM)
+    encoder, lm, start = (
+        EncoderSpec.load(paths.CAPTION_ENCODER).backbone,
+        Backbone.load(paths.LM),
+        Start.load(paths.START),
+    )
     shutil.copytree(paths.TUNED, paths.CAPTIONER)
     write_captioner_manifest(paths.CAPTIONER, encoder, lm, settings.decode, low=settings.connector.low)
-    validations = (
-        CURVE.load_json(paths.LORA_CURVE).get("lora_val_loss") or CURVE.load_json(paths.TRAIN_CURVE)["val_loss"]
+    curves = load_curves(paths.TRAIN_CURVE, paths.LORA_CURVE)
+    validations = curves.get("lora_val_loss") or curves.get("val_loss")
+    write_card(
+        paths.CAPTIONER,
+        CAPTIONER,
+        {"encoder": encoder, "language model": lm},
+        Corpus.load(paths.CAPTION_CORPUS),
+        job.params,
+        {"val_loss": min(loss for _, loss in validations)} if validations else {},
+        parent=None if start.is_fresh else f"`{start.id}` at `{start.revision}`",
     )
-    scores, backbones = {"val_loss": min(loss for _, loss in validations)}, {"encoder": encoder, "language model": lm}
-    write_card(paths.CAPTIONER, CAPTIONER, backbones, Corpus.load(paths.CAPTION_CORPUS), job.params, scores)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
+from bridgelib.pipeline.start import Start
 from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CAPTION_RESULTS
 
@@ -27,10 +28,13 @@ class Settings:
 def main(settings: Settings, job: Job) -> Metrics:
     model, mode = CaptionModel.load(paths.CAPTIONER, load_lm(settings, job)), settings.connector.tokens
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
-    results = evaluate_captioner(model, corpus, store, settings.decode, mode, settings.train.max_tokens)
+    untuned = (
+        None if Start.load(paths.START).is_fresh else lambda: CaptionModel.load(paths.UNTUNED, load_lm(settings, job))
+    )
+    results = evaluate_captioner(model, corpus, store, settings.decode, mode, settings.train.max_tokens, untuned)
     if job.ranks.is_main:
         CAPTION_RESULTS.save_json(paths.CAPTION_RESULTS, results)
-    return {"captions": results["systems"][mode]["metrics"]}
+    return {"captions": results["systems"][mode]["metrics"], "answers": (results["answers"] or {}).get("metrics", {})}
 
 
 if __name__ == "__main__":

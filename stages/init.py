@@ -1,27 +1,43 @@
-"""Build the connector's starting weights from the two sides' statistics."""
+"""Build the starting weights: a connector from the two sides' statistics, or a whole captioner that `init` names."""
 
+import shutil
 from dataclasses import dataclass
 
+from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.start import start_connector
-from bridgelib.captioning.settings import ConnectorSettings
+from bridgelib.captioning.pretrained import untuned_captioner
+from bridgelib.captioning.settings import ConnectorSettings, PromptSettings
 from bridgelib.captioning.statistics.spectrum import Spectrum
+from bridgelib.core.formats import OFF, Format
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage
+from bridgelib.pipeline.start import BUNDLE, Start, bundle_folder
 
 
 @dataclass
 class Settings:
     init: str
     connector: ConnectorSettings
+    prompt: PromptSettings
     seed: int
 
 
 @stage
 def main(settings: Settings, job: Job) -> Metrics:
-    vision, language = Spectrum.load(paths.VISION_STATS), Spectrum.load(paths.LANGUAGE_STATS)
-    connector = start_connector(settings.init, vision, language, settings.connector, settings.seed)
-    connector.save(paths.INITIAL_CONNECTOR)
-    return {"parameters": sum(weight.numel() for weight in connector.module.parameters())}
+    paths.UNTUNED.mkdir(parents=True)
+    if (start := Start.load(paths.START)).is_fresh:
+        vision, language = Spectrum.load(paths.VISION_STATS), Spectrum.load(paths.LANGUAGE_STATS)
+        connector = start_connector(settings.init, vision, language, settings.connector, settings.seed)
+        connector.save(paths.INITIAL_CONNECTOR)
+        return {"parameters": sum(weight.numel() for weight in connector.module.parameters())}
+
+    if start.kind == BUNDLE:
+        for weights in bundle_folder(settings.init).glob("*.safetensors"):
+            shutil.copyfile(weights, paths.UNTUNED / weights.name)
+    else:
+        untuned_captioner(Backbone.load(paths.LM), settings.prompt.text).save(paths.UNTUNED)
+    Format(OFF, 1).save_arrays(paths.INITIAL_CONNECTOR, {}, {})
+    return None
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Tune the language model with LoRA, together with the connector. With no epochs, pass the model on as it is."""
 
-import shutil
 from dataclasses import dataclass
 
 from bridgelib.captioning.model import CaptionModel
@@ -12,7 +11,7 @@ from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
-from bridgelib.pipeline.steps.language import load_lm
+from bridgelib.pipeline.steps.language import load_lm, pass_on
 from bridgelib.report.results import CURVE
 
 
@@ -30,13 +29,10 @@ class Settings:
 @parallel_stage
 def main(settings: Settings, job: Job) -> None:
     if not settings.lora.epochs:
-        if job.ranks.is_main:
-            shutil.copytree(paths.TRAINED, paths.TUNED)
-            CURVE.save_json(paths.LORA_CURVE, {})
-        return
+        return pass_on("lora", paths.TRAINED, paths.TUNED, paths.LORA_CURVE, job)
     lm = load_lm(settings, job)
     model, callbacks = CaptionModel.load(paths.TRAINED, lm), Callbacks(job.log, job.checkpoint)
-    model.offsets.requires_grad_(settings.prompt.learned)
+    model.learn_prompt(settings.prompt.learned)
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
     state = tune_with_lora(
         model,
@@ -51,6 +47,7 @@ def main(settings: Settings, job: Job) -> None:
     if job.ranks.is_main:
         model.save(paths.TUNED)
         CURVE.save_json(paths.LORA_CURVE, state.curves("lora"))
+    return None
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bridgelib.backbones.encoder.settings import FeatureSettings
-from bridgelib.backbones.encoder.spec import EncoderSpec
+from bridgelib.backbones.encoder.spec import EncoderSpec, require_siglip
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.stage import Job, stage
@@ -17,7 +17,8 @@ class Settings:
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    EncoderSpec.of(Preset.named("encoder", settings.encoder).pin(), settings.features).backbone.save(paths.ENCODER)
+    require_siglip(backbone := Preset.named("encoder", settings.encoder).pin())
+    EncoderSpec.of(backbone, settings.features).backbone.save(paths.ENCODER)
 
 
 if __name__ == "__main__":

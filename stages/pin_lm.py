@@ -1,41 +1,27 @@
-"""Name the language model exactly, download it, and check that the connector and the texts fit it."""
+"""Name the captioner's start and models exactly, download them, check that the texts fit, and choose the recipe."""
 
-from dataclasses import dataclass
-
-from bridgelib.backbones.encoder.settings import FeatureSettings
-from bridgelib.backbones.encoder.spec import EncoderSpec
-from bridgelib.backbones.language.description import Description
-from bridgelib.backbones.pinning import Backbone
-from bridgelib.captioning.preflight import planned_connector, require_texts_fit
-from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, PromptSettings
-from bridgelib.captioning.turns import Prompter
+from bridgelib.captioning.preflight import require_texts_fit
+from bridgelib.captioning.recipe import recipe_for
 from bridgelib.data.corpus import Corpus
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.inputs import images_folder
-from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.stage import Job, stage
-
-
-@dataclass
-class Settings:
-    lm: str
-    trust_remote_code: bool
-    init: str
-    features: FeatureSettings
-    connector: ConnectorSettings
-    prompt: PromptSettings
-    decode: DecodeSettings
+from bridgelib.pipeline.start import BUNDLE, RECIPE_FORMAT
+from bridgelib.pipeline.steps.pairing import Settings, pair
 
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    lm = Description.load(Preset.named("lm", settings.lm).pin(), trust_remote_code=settings.trust_remote_code)
-    encoder = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features)
-    connector = planned_connector(settings.init, settings.connector, encoder, lm)
-    corpus, prompter = Corpus.load(paths.CAPTION_CORPUS), Prompter.of(lm, settings.prompt)
-    root = images_folder(paths.CAPTIONS)
-    require_texts_fit(corpus, root, encoder, connector, prompter, lm, settings.decode.max_tokens)
-    lm.backbone.save(paths.LM)
+    found, corpus, root = pair(settings), Corpus.load(paths.CAPTION_CORPUS), images_folder(paths.CAPTIONS)
+    connector, longest_answer = found.connector, settings.decode.max_tokens
+    require_texts_fit(corpus, root, connector.encoder, connector.module, found.prompter, found.lm, longest_answer)
+    connector.lm.save(paths.LM)
+    connector.encoder.save(paths.CAPTION_ENCODER)
+    found.start.save(paths.START)
+    recipe = recipe_for(corpus.texts_of("train"), pretrained=connector.is_pretrained, has_lora=found.has_lora)
+    if found.start.kind == BUNDLE:
+        recipe = recipe | {"prompt.text": found.prompter.text}
+    RECIPE_FORMAT.save_json(paths.RECIPE, recipe)
 
 
 if __name__ == "__main__":

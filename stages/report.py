@@ -2,12 +2,13 @@
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.statistics.spectrum import Spectrum
-from bridgelib.core.formats import write_json
+from bridgelib.core.formats import is_off, write_json
 from bridgelib.data.corpus import Corpus
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.inputs import images_folder
 from bridgelib.pipeline.params import Params
 from bridgelib.pipeline.stage import Job, stage
+from bridgelib.pipeline.start import Start
 from bridgelib.report import results
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
@@ -16,17 +17,15 @@ from bridgelib.report.page import write_page
 @stage
 def main(settings: Params, job: Job) -> None:
     captions = classes = None
-    backbones = {"encoder": Backbone.load(paths.ENCODER)}
+    backbones = {} if is_off(paths.ENCODER) else {"encoder": Backbone.load(paths.ENCODER)}
     if settings.data.uses(settings.data.captions):
-        backbones["language model"] = Backbone.load(paths.LM)
-        align, train, lora = map(results.CURVE.load_json, (paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE))
+        backbones["language model"], fresh = Backbone.load(paths.LM), Start.load(paths.START).is_fresh
         captions = CaptionFindings(
             Corpus.load(paths.CAPTION_CORPUS),
             images_folder(paths.CAPTIONS),
             results.CAPTION_RESULTS.load_json(paths.CAPTION_RESULTS),
-            curves=align | train | lora,
-            vision=Spectrum.load(paths.VISION_STATS),
-            language=Spectrum.load(paths.LANGUAGE_STATS),
+            results.load_curves(paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE),
+            (Spectrum.load(paths.VISION_STATS), Spectrum.load(paths.LANGUAGE_STATS)) if fresh else None,
         )
     if settings.data.uses(settings.data.classes):
         classes = ClassFindings(

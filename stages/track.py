@@ -7,15 +7,12 @@ from bridgelib.pipeline import paths
 from bridgelib.pipeline.experiment import log_experiment
 from bridgelib.pipeline.params import Params
 from bridgelib.pipeline.stage import Job, stage
-from bridgelib.report.results import CURVE
+from bridgelib.report.results import load_curves
 
 
 @stage
 def main(settings: Params, job: Job) -> None:
-    trained = (
-        (paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE) if settings.data.uses(settings.data.captions) else ()
-    )
-    curves = {name: points for path in trained for name, points in CURVE.load_json(path).items()}
+    curves = load_curves(paths.ALIGN_CURVE, paths.TRAIN_CURVE, paths.LORA_CURVE)
     log_experiment(job, json.loads(paths.METRICS.read_bytes()), curves, artifacts=[paths.REPORT, paths.METRICS])
     write_bytes(paths.RECEIPT, b"This experiment is in MLflow.\n")
 

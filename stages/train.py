@@ -13,7 +13,8 @@ from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
-from bridgelib.pipeline.steps.language import load_lm
+from bridgelib.pipeline.start import Start
+from bridgelib.pipeline.steps.language import load_lm, pass_on
 from bridgelib.report.results import CURVE
 
 
@@ -29,23 +30,33 @@ class Settings:
 
 @parallel_stage
 def main(settings: Settings, job: Job) -> None:
-    lm = load_lm(settings, job)
-    model = CaptionModel.start(PairedConnector.load(paths.ALIGNED_CONNECTOR), lm, settings.prompt)
-    corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
-    train, val = (
-        CaptionSet(model, store, corpus.texts_of(split), settings.train.max_tokens) for split in ("train", "val")
-    )
-    state = train_captioner(
-        train,
-        val,
-        settings.train,
-        low=settings.connector.low,
-        seed=settings.seed,
-        callbacks=Callbacks(job.log, job.checkpoint),
-    )
+    fresh = Start.load(paths.START).is_fresh
+    if not (fresh or settings.train.epochs):
+        return pass_on("train", paths.UNTUNED, paths.TRAINED, paths.TRAIN_CURVE, job)
+    lm, curves = load_lm(settings, job), {}
+    if fresh:
+        model = CaptionModel.start(PairedConnector.load(paths.ALIGNED_CONNECTOR), lm, settings.prompt)
+    else:
+        model = CaptionModel.load(paths.UNTUNED, lm)
+        model.learn_prompt(settings.prompt.learned)
+    if settings.train.epochs:
+        corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
+        train, val = (
+            CaptionSet(model, store, corpus.texts_of(split), settings.train.max_tokens) for split in ("train", "val")
+        )
+        curves = train_captioner(
+            train,
+            val,
+            settings.train,
+            low=settings.connector.low,
+            seed=settings.seed,
+            callbacks=Callbacks(job.log, job.checkpoint),
+            keeps_start=not fresh,
+        ).curves("train")
     if job.ranks.is_main:
         model.save(paths.TRAINED)
-        CURVE.save_json(paths.TRAIN_CURVE, state.curves("train"))
+        CURVE.save_json(paths.TRAIN_CURVE, curves)
+    return None
 
 
 if __name__ == "__main__":

@@ -33,3 +33,10 @@ def bundles(world, tmp_path_factory):
     world.write_captioner(folder / "captioner")
     world.write_classifier(folder / "classifier")
     return folder
+
+
+@pytest.fixture(scope="session")
+def answerer(world, tmp_path_factory):
+    """A tiny bundle that was trained on questions alone."""
+    world.write_answerer(folder := tmp_path_factory.mktemp("answerer"))
+    return folder

@@ -75,7 +75,10 @@ class _Moves(TorchFunctionMode):
         self.device, self._kernels = torch.device(kernels.device), kernels
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        before, self._kernels.called_on_the_device = self._kernels.called_on_the_device, any(map(placed, _tensors(args)))
+        before, self._kernels.called_on_the_device = (
+            self._kernels.called_on_the_device,
+            any(map(placed, _tensors(args))),
+        )
         try:
             return self._call(function, getattr(function, "__name__", ""), args, dict(kwargs or {}))
         finally:

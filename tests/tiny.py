@@ -1,6 +1,7 @@
 """Tiny random models and data, for unit tests."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,10 @@ CHAT = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|stop|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+_SEEING_CHAT = CHAT.replace(
+    "{{ m.content }}", "{% for part in m.content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}"
+)
+COLOUR_QUESTION = "Which colour?"
 _DECODER = {
     "hidden_size": 32,
     "intermediate_size": 64,
@@ -116,6 +121,12 @@ class Models:
             _write_lm(folder, *LANGUAGE_MODELS[name], tokenizer(chat))
         return LanguageModel.load(Backbone.pin(str(folder)), runtime, trust_remote_code=name.startswith("jais3"))
 
+    def vlm(self, family):
+        if not (folder := self.folder / family).exists():
+            torch.manual_seed(0)
+            _write_vlm(folder, family)
+        return Backbone.pin(str(folder))
+
     def encoder(self, kind="fixed", **settings):
         """The fixed one has an odd grid, 5x5, and pixels to spare, as so400m-patch14-384 has."""
         folder = self.folder / kind
@@ -147,6 +158,31 @@ def _write_lm(folder, kind, shape, words):
     model.generation_config.eos_token_id = [0, words.convert_tokens_to_ids("<|stop|>")] if words.chat_template else 0
     _roughened(model).save_pretrained(folder)
     return words.save_pretrained(folder)
+
+
+def _write_vlm(folder, family):
+    words = tokenizer()
+    markers = ["<fake_token_around_image>", "<global-img>", "<end_of_utterance>", "<|image_start|>", "<|image_end|>"]
+    words.add_tokens(["<image>", *markers], special_tokens=True)
+    words.chat_template = _SEEING_CHAT
+    text = _DECODER | {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 3}
+    common = {"image_token_id": words.convert_tokens_to_ids("<image>"), "initializer_range": 0.2}
+    if family == "idefics3":
+        vision = _TOWER | {"image_size": 24, "patch_size": 4}
+        config = transformers.Idefics3Config(
+            vision_config=vision, text_config=text, scale_factor=3, pad_token_id=3, **common
+        )
+        images = transformers.Idefics3ImageProcessorPil(max_image_size={"longest_edge": 24})
+        transformers.Idefics3Processor(images, words, 4, _SEEING_CHAT).save_pretrained(folder)
+    else:
+        vision = _TOWER | {"num_patches": 16, "patch_size": 4, "vision_use_head": False}
+        text |= {"layer_types": ["conv", "full_attention"]}
+        config = transformers.Lfm2VlConfig(vision_config=vision, text_config=text, projector_hidden_size=48, **common)
+        words.save_pretrained(folder)
+        (folder / "preprocessor_config.json").write_text('{"min_image_tokens": 4, "max_image_tokens": 9}')
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.generation_config.eos_token_id = 2
+    _roughened(model).save_pretrained(folder)
 
 
 def _roughened(model):
@@ -206,6 +242,20 @@ class World:
         tune_with_lora(model, self.corpus, self.store, LoraSettings(epochs=20, lr=0.02), settings)
         Captioner.write(folder, model, DecodeSettings(), low=False)
         return model
+
+    def questions(self):
+        """One question that needs the image, and one that does not."""
+        rows = [
+            row._replace(question=question, text=answer)
+            for row in self.corpus.texts[::2]
+            for question, answer in ((COLOUR_QUESTION, row.text.split()[1]), ("Is it?", "yes"))
+        ]
+        return replace(self.corpus, texts=rows)
+
+    def write_answerer(self, folder):
+        model = self.model()
+        tune_with_lora(model, self.questions(), self.store, LoraSettings(epochs=30, lr=0.02), TrainSettings())
+        Captioner.write(folder, model, DecodeSettings(beams=1), low=False)
 
     def write_classifier(self, folder):
         tower, rows = TextEncoder(self.spec.backbone, FP32), self.corpus.texts_of("train")[::2]

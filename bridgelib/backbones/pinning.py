@@ -59,6 +59,10 @@ class Backbone:
             raise BridgeError(f"The folder {self.id} does not hold the files of {self}. Put them back, or train again.")
         return folder
 
+    @property
+    def model_type(self) -> str:
+        return str(self.json_file("config.json").get("model_type"))
+
     def json_file(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
@@ -100,12 +104,19 @@ def folder_revision(folder: Path, files: Files | None = None) -> str:
     return _FOLDER_REVISION + digest({name: files.content_hash(folder / name) for name in names})
 
 
-def _download(name: str, revision: str | None) -> Path:
+def model_type_of(name: str, revision: str | None = None) -> str:
+    """Of a folder or a hub id, without downloading its weights."""
+    folder = Path(name).expanduser()
+    config = (folder if folder.is_dir() else _download(name, revision, ["config.json"])) / "config.json"
+    return str(json.loads(config.read_bytes()).get("model_type") if config.exists() else None)
+
+
+def _download(name: str, revision: str | None, files: list[str] = _MODEL_FILES) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
-    fetch = partial(snapshot_download, name, revision=revision, allow_patterns=_MODEL_FILES, ignore_patterns="*/*")
+    fetch = partial(snapshot_download, name, revision=revision, allow_patterns=files, ignore_patterns="*/*")
     if revision and re.fullmatch("[0-9a-f]{40}", revision):
         with suppress(OSError, ValueError):  # A commit's files never change, so a whole cached copy needs no network.
             if _is_whole(cached := Path(fetch(local_files_only=True))):

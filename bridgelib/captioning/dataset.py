@@ -8,8 +8,10 @@ from torch import Tensor
 
 from bridgelib.backbones.language.budget import tokens_at_once
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.questions import has_captions
 from bridgelib.captioning.turns import measure
 from bridgelib.core.progress import progress
+from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.store import FeatureStore
 
 
@@ -18,13 +20,13 @@ class CaptionSet:
         self,
         model: CaptionModel,
         store: FeatureStore,
-        texts: Iterable[tuple[str, str, str]],
+        texts: Sequence[TextRow],
         max_tokens: int | None = None,
     ) -> None:
         """A pass holds about `max_tokens` tokens."""
         model.paired.require_encoder(store.spec)
         self.model, self.store, self.max_tokens = model, store, max_tokens or tokens_at_once(model.lm)
-        self.examples = model.prompter.examples(texts)
+        self.examples, self.has_captions = model.prompter.examples(texts), has_captions(texts)
         prefixes = [
             model.prompter.prefix_length(model.connector.token_grid(store.grid(example.image)))
             for example in self.examples

@@ -1,28 +1,32 @@
-"""Score a trained captioner: does it use its image, and how good are its captions?"""
+"""Score a trained captioner: does it use its image, and how good are its captions and answers?"""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from bridgelib.backbones.language.budget import images_at_once
+from bridgelib.captioning.accuracy import accuracy, by_question, with_intervals
+from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
+from bridgelib.captioning.baselines import blind_answers, nearest_answers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.questions import has_captions, is_short_answer, short_answer_share
 from bridgelib.captioning.scores import CaptionScores
 from bridgelib.captioning.settings import DecodeSettings
-from bridgelib.core.batches import in_batches
+from bridgelib.captioning.turns import Question
 from bridgelib.core.intervals import over_items
-from bridgelib.core.memory import if_out_of_memory
 from bridgelib.core.progress import progress
 from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.demo.scenes import figures_named
 from bridgelib.data.features.store import FeatureStore
 
-Item = tuple[str, str]  # an image and a question
-_IMAGES_AT_ONCE, _IMAGES_WITH_WORDS = 1024, 2
+Item = tuple[str, Question]  # an image and what is asked about it
+Answers = Mapping[Item, str]
+References = Mapping[Item, list[str]]
+_IMAGES_WITH_WORDS = 2
 
 
 def evaluate_captioner(
@@ -32,74 +36,79 @@ def evaluate_captioner(
     decode: DecodeSettings,
     main_mode: str,
     max_tokens: int | None = None,
+    untuned: Callable[[], CaptionModel] | None = None,
 ) -> dict[str, Any]:
-    """Losses are on val; captions on test, else on val. Both token modes are scored."""
-    references = _by_item(corpus.texts_of(corpus.scored_split))
-    items, expected = list(references), list(references.values())
-    val = CaptionSet(model, store, corpus.texts_of("val"), max_tokens)
-    said = {mode: _answers(model, store, items, decode, mode) for mode in ("full", "low")}
-    said["nearest_photo"] = nearest_answers(store, _by_item(corpus.texts_of("train")), items)
-    scores = {name: CaptionScores.of(answers, expected) for name, answers in said.items()}
+    """Losses are on val, and the rest on test, else on val. Each token mode is scored, and the `untuned` start too."""
+    scored, train = corpus.texts_of(corpus.scored_split), corpus.texts_of("train")
+    rows: dict[Item, list[TextRow]] = defaultdict(list)
+    for row in scored:
+        rows[row.hash, Question(row.question, row.history)].append(row)
+    references = {item: [row.text for row in own] for item, own in rows.items()}
+    captions = {item: references[item] for item in rows if short_answer_share(rows[item]) < 0.5}
+    questions = {item: references[item] for item in rows if item[1].text}
 
-    systems = {}
-    for name, own in scores.items():
-        metrics, intervals = own.summary(), over_items(len(items), own.summary)
-        if name != "nearest_photo":
-            losses, loss_intervals = _losses(val, low=name == "low")
-            metrics, intervals = losses | metrics, loss_intervals | intervals
-        if corpus.notes["demo"]:
-            right = [
-                figures_named(answer) == figures_named(texts[0])
-                for answer, texts in zip(said[name], expected, strict=True)
-            ]
-            metrics["right_figures"] = 100 * float(np.mean(right))
-        systems[name] = {"metrics": metrics, "intervals": intervals}
-    return {
+    modes = ("full", "low") if model.connector.has_low_mode else ("full",)
+    val = CaptionSet(model, store, corpus.texts_of("val"), max_tokens)
+    systems = {mode: _losses(val, low=mode == "low") for mode in modes}
+    said = {mode: _answers(model, store, references, decode, mode) for mode in modes}
+    if untuned:
+        said["untuned"] = _answers(untuned(), store, references, decode, main_mode)
+    results: dict[str, Any] = {
         "split": corpus.scored_split,
         "mode": main_mode,
         "systems": systems,
-        "items": [
-            {"image": image, "question": question, "answer": answer, "references": texts, "cider": cider}
-            for (image, question), answer, texts, cider in zip(
-                items, said[main_mode], expected, scores[main_mode].cider.tolist(), strict=True
-            )
-        ],
-        "token_words": {
-            image: nearest_words(model, store, image, low=main_mode == "low") for image, _ in items[:_IMAGES_WITH_WORDS]
-        },
+        "items": [],
+        "answers": None,
     }
 
-
-def _by_item(rows: Sequence[TextRow]) -> dict[Item, list[str]]:
-    texts = defaultdict(list)
-    for row in rows:
-        texts[row.hash, row.question].append(row.text)
-    return texts
+    if captions and has_captions(scored):
+        long_ones = [row for row in train if not is_short_answer(row)] or train
+        nearest = nearest_answers(store, long_ones, [(image, question.text) for image, question in captions])
+        for name, answers in (said | {"nearest_photo": dict(zip(captions, nearest, strict=True))}).items():
+            scores, each = _caption_scores(answers, captions, demo=corpus.notes["demo"])
+            systems[name] = {key: systems.get(name, {}).get(key, {}) | own for key, own in scores.items()}
+            if name == main_mode:
+                results["items"] = _listed(captions, answers, cider=each)
+    if questions:
+        misled = _answers(model, store, questions, decode, main_mode, _another(image for image, _ in rows))
+        results["answers"] = _answer_scores(said, main_mode, misled, questions, train)
+        results["answers"]["mostly_long"] = short_answer_share([row for row in scored if row.question]) < 0.5
+    shown = list(dict.fromkeys(image for image, _ in rows))[:_IMAGES_WITH_WORDS]
+    return results | {"token_words": {one: nearest_words(model, store, one, low=main_mode == "low") for one in shown}}
 
 
 def _answers(
-    model: CaptionModel, store: FeatureStore, items: list[Item], decode: DecodeSettings, mode: str
-) -> list[str]:
+    model: CaptionModel,
+    store: FeatureStore,
+    items: Collection[Item],
+    decode: DecodeSettings,
+    mode: str,
+    shown: Mapping[str, str] | None = None,
+) -> Answers:
     """Whole batches are shared out, so an image has the same company however many ranks there are."""
-    ranks, size = model.lm.runtime.ranks, decode.batch_size or images_at_once(model.lm)
+    ranks, asked = model.lm.runtime.ranks, defaultdict(list)
+    for image, question in items:
+        asked[image].append(question)
     answers: dict[Item, str] = {}
-    batches = ranks.share(list(in_batches(items, size)))
-    with (
-        if_out_of_memory(f"Lower decode.batch_size, which is {size}."),
-        progress(f"Captioning with {mode} tokens", "image", total=sum(map(len, batches))) as bar,
-    ):
+    batches = ranks.share(list(question_batches(asked.items(), batch_size(model, decode))))
+    label = "Answering with the wrong image" if shown else f"Answering with {mode} tokens"
+    with progress(label, "answer", total=sum(map(len, batches))) as bar:
         for batch in batches:
-            images, questions = zip(*batch, strict=True)
-            found = model.answer([store[image] for image in images], questions, decode, low=mode == "low")
+            features = {image: store[shown[image] if shown else image] for image in dict(batch)}
+            found = answer_batch(model, [(features[image], one) for image, one in batch], decode, low=mode == "low")
             answers.update(zip(batch, found, strict=True))
             bar.update(len(batch))
-    everyones = ChainMap(*ranks.all_gather(answers))
-    return [everyones[item] for item in items]
+    return ChainMap(*ranks.all_gather(answers))
 
 
-def _losses(val: CaptionSet, *, low: bool) -> tuple[dict[str, float], dict[str, list[float]]]:
-    images = sorted({example.image for example in val.examples})
-    another = dict(zip(images, images[1:] + images[:1], strict=True))
+def _another(images: Iterable[str]) -> dict[str, str]:
+    """For each image, a wrong one."""
+    order = sorted(set(images))
+    return dict(zip(order, order[1:] + order[:1], strict=True))
+
+
+def _losses(val: CaptionSet, *, low: bool) -> dict[str, Any]:
+    another = _another(example.image for example in val.examples)
     right, wrong = (
         val.summed_losses(low=low, shown=shown)
         for shown in (None, [another[example.image] for example in val.examples])
@@ -110,21 +119,45 @@ def _losses(val: CaptionSet, *, low: bool) -> tuple[dict[str, float], dict[str, 
         nats = {"val_loss": right, "val_loss_wrong_image": wrong, "wrong_image_cost": wrong - right}
         return {name: float(own[sample].sum() / tokens[sample].sum()) for name, own in nats.items()}
 
-    return per_token(np.arange(len(val))), over_items(len(val), per_token)
+    return {"metrics": per_token(np.arange(len(val))), "intervals": over_items(len(val), per_token)}
 
 
-def nearest_answers(store: FeatureStore, train: dict[Item, list[str]], items: Sequence[Item]) -> list[str]:
-    """For each item, the first answer of the most similar training image: to the same question, if it has that."""
-    first = {image: texts[0] for (image, _), texts in reversed(train.items())}
-    images, queries = sorted(first), torch.from_numpy(store.pooled([image for image, _ in items]))
-    best, nearest = torch.full((len(items),), -torch.inf), torch.zeros(len(items), dtype=torch.long)
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        keys = functional.normalize(torch.from_numpy(store.pooled(images[start : start + _IMAGES_AT_ONCE])))
-        similarity, index = (queries @ keys.T).max(1)
-        best, nearest = best.maximum(similarity), torch.where(similarity > best, start + index, nearest)
+def _caption_scores(answers: Answers, references: References, *, demo: bool) -> tuple[dict[str, Any], np.ndarray]:
+    """The metrics with their intervals, and each item's CIDEr."""
+    scores = CaptionScores.of([answers[item] for item in references], list(references.values()))
+    metrics = scores.summary()
+    if demo:
+        right = [figures_named(answers[item]) == figures_named(texts[0]) for item, texts in references.items()]
+        metrics["right_figures"] = 100 * float(np.mean(right))
+    return {"metrics": metrics, "intervals": over_items(len(references), scores.summary)}, scores.cider
+
+
+def _answer_scores(
+    said: Mapping[str, Answers], main: str, misled: Answers, references: References, train: Sequence[TextRow]
+) -> dict[str, Any]:
+    images, questions = [image for image, _ in references], [question.text for _, question in references]
+    blind = dict(zip(references, blind_answers([row for row in train if row.question], questions), strict=True))
+
+    def scored(answers: Answers) -> np.ndarray:
+        return np.array([accuracy(answers[item], texts) for item, texts in references.items()])
+
+    scores = {"accuracy": scored(said[main]), "accuracy_wrong_image": scored(misled), "blind_accuracy": scored(blind)}
+    gains = {name: scores["accuracy"] - own for name, own in scores.items() if name != "accuracy"}
+    others = {name: with_intervals({"accuracy": scored(own)}, images) for name, own in said.items() if name != main}
+    return with_intervals(scores, images) | {
+        "gains": with_intervals(gains, images),
+        "others": others,
+        "groups": by_question(questions, scores),
+        "items": _listed(references, said[main], accuracy=scores["accuracy"]),
+    }
+
+
+def _listed(references: References, answers: Answers, **scores: np.ndarray) -> list[dict[str, Any]]:
     return [
-        train.get((images[index], question), [first[images[index]]])[0]
-        for index, (_, question) in zip(nearest.tolist(), items, strict=True)
+        {"image": item[0], "question": item[1].text, "history": item[1].history, "answer": answers[item]}
+        | {"references": texts}
+        | {name: float(own[place]) for name, own in scores.items()}
+        for place, (item, texts) in enumerate(references.items())
     ]
 
 

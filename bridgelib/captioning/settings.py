@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from bridgelib.core.errors import BridgeError, require_at_least, require_choice
 
-STARTS = ("portal", "random")
+STARTS = ("portal", "random")  # those that have no trained weights
+AUTO = "auto"
+# The settings that can be `auto`. recipe.py says what that stands for.
+AUTO_KEYS = (
+    "prompt.text", "align.epochs", "train.epochs", "train.batch_size",
+    "lora.epochs", "lora.rank", "lora.lr", "lora.connector_share", "decode.beams",
+)  # fmt: skip
 
 
 @dataclass
@@ -63,9 +69,9 @@ class TrainSettings:
     mixed_modes: float = 0.5
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "max_tokens"):
+        for name in ("batch_size", "max_tokens"):
             require_at_least(f"train.{name}", getattr(self, name), 1)
-        for name in ("lr", "prompt_lr", "weight_decay"):
+        for name in ("epochs", "lr", "prompt_lr", "weight_decay"):
             require_at_least(f"train.{name}", getattr(self, name), 0)
         if not 0 <= self.mixed_modes <= 1:
             raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
@@ -76,11 +82,13 @@ class LoraSettings:
     epochs: int = 0
     rank: int = 8
     lr: float = 5e-4
+    connector_share: float = 1.0
 
     def __post_init__(self) -> None:
         require_at_least("lora.epochs", self.epochs, 0)
         require_at_least("lora.rank", self.rank, 1)
         require_at_least("lora.lr", self.lr, 0)
+        require_at_least("lora.connector_share", self.connector_share, 0)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,8 +12,15 @@ from bridgelib.backbones.language.template import Template, tokenize, tokenize_e
 from bridgelib.backbones.language.tree import TokenTree
 from bridgelib.captioning.connectors.grid import Grid
 from bridgelib.captioning.settings import PromptSettings
+from bridgelib.core.errors import BridgeError
 
-_TEXT_TOKENS_IN_AN_EXAMPLE = 512  # Attention's cost grows with the square of a row's length.
+History = tuple[tuple[str, str], ...]  # the questions and answers that came before
+_TEXT_TOKENS_IN_A_ROW = 512  # Attention's cost grows with the square of a row's length.
+
+
+class Question(NamedTuple):
+    text: str = ""  # empty for a caption
+    history: History = ()
 
 
 class Token(NamedTuple):
@@ -22,8 +29,8 @@ class Token(NamedTuple):
 
 
 class Turn(NamedTuple):
-    prompt: tuple[Token, ...]  # the question and the cue
-    answer: Sequence[int]  # with its end token; the only tokens that have a loss
+    prompt: tuple[Token, ...]  # all between the image and the answer
+    answer: Sequence[int] = ()  # with its end token; the only tokens that have a loss
 
     def inputs(self) -> Iterable[Token]:
         return (*self.prompt, *map(Token, self.answer[:-1]))
@@ -49,40 +56,66 @@ class Prompter:
 
     @classmethod
     def of(cls, lm: Description, settings: PromptSettings) -> "Prompter":
-        return cls(lm.tokenizer, Template.of(lm.tokenizer, chat=settings.chat_template, stops=lm.stops), settings.text)
-
-    def tokens(self, question: str) -> tuple[Token, ...]:
-        """A question and the cue. The words of a question other than `text` take no learned offsets."""
-        words, cue = tokenize(self.tokenizer, question or self.text), self.template.cue
-        usual = question in ("", self.text)
-        return (
-            *(Token(word, len(cue) + place if usual else 0) for place, word in enumerate(words, 1)),
-            *(Token(word, place) for place, word in enumerate(cue, 1)),
+        chat = settings.chat_template or bool(lm.markers)
+        return cls(
+            lm.tokenizer, Template.of(lm.tokenizer, chat=chat, stops=lm.stops, markers=lm.markers), settings.text
         )
 
-    def examples(self, texts: Iterable[tuple[str, str, str]]) -> list[Example]:
-        """From rows of image, question and answer."""
+    @classmethod
+    def restored(cls, tokenizer: Any, fields: dict[str, Any]) -> "Prompter":
+        template = Template.of(tokenizer, chat=False)
+        stored = fields["template"]
+        if "earlier_cue" not in stored and stored["cue"] != template.cue:  # Version 1 did not store how a turn follows.
+            template = Template.of(tokenizer, chat=True)
+        return cls(tokenizer, replace(template, **stored), fields["text"])
+
+    def tokens(self, question: Question) -> tuple[Token, ...]:
+        """All between the image and the answer."""
+        template, lead = self.template, ""
+        tokens = list(map(Token, template.after_image))
+        for asked, answer in question.history:
+            if template.earlier_cue is None:
+                raise BridgeError("This model's chat template takes a single question, so there can be no history.")
+            tokens += self._asking(lead, asked, template.earlier_cue)
+            tokens += map(Token, (*tokenize(self.tokenizer, template.answer_lead + answer), *template.next_turn))
+            lead = template.question_lead
+        return (*tokens, *self._asking(lead, question.text, template.cue))
+
+    def examples(self, texts: Iterable[tuple[str, str, str, History]]) -> list[Example]:
+        """From rows of image, question, answer and history."""
         rows, prompt, turns = list(texts), cache(self.tokens), defaultdict(list)
-        answers = tokenize_each(self.tokenizer, (self.template.answer_lead + answer for _, _, answer in rows))
-        for (image, question, _), answer in zip(rows, answers, strict=True):
-            turns[image].append(Turn(prompt(question), array("i", [*answer, self.template.end])))
-        return [Example(image, group) for image, own in turns.items() for group in _grouped(own)]
+        answers = tokenize_each(self.tokenizer, (self.template.answer_lead + answer for _, _, answer, _ in rows))
+        for (image, question, _, history), answer in zip(rows, answers, strict=True):
+            turns[image].append(Turn(prompt(Question(question, history)), array("i", [*answer, self.template.end])))
+        return [Example(image, group) for image, own in turns.items() for group in in_rows(own)]
 
     def prefix_length(self, image_tokens: Grid) -> int:
         """The tokens before the question."""
         rows, columns = image_tokens
         return len(self.template.opening) + rows * columns
 
+    def _asking(self, lead: str, question: str, cue: list[int]) -> list[Token]:
+        """Only `text` and the template's usual cue take learned offsets."""
+        words = tokenize(self.tokenizer, lead + (question or self.text))
+        usual_words, usual_cue = not lead and question in ("", self.text), cue == self.template.cue
+        return [
+            *(Token(word, len(self.template.cue) + place if usual_words else 0) for place, word in enumerate(words, 1)),
+            *(Token(word, place if usual_cue else 0) for place, word in enumerate(cue, 1)),
+        ]
 
-def _grouped(turns: Sequence[Turn]) -> list[list[Turn]]:
+
+def in_rows(turns: Sequence[Turn]) -> list[list[Turn]]:
+    """One image's turns, in order, in groups that fit a row. A conversation stays whole."""
     groups: list[list[Turn]] = []
-    room = 0
+    tree = TokenTree[Token](0)
     for turn in turns:
-        if (size := len(turn.prompt) + len(turn.answer)) > room:
+        known, length = len(tree), len(tree.add(turn.inputs()))
+        # A turn that repeats most of the row, as a follow-up does, would only copy that into a new one.
+        repeated = length - (len(tree) - known)
+        if not groups or (len(tree) > _TEXT_TOKENS_IN_A_ROW and 2 * repeated < known):
             groups.append([])
-            room = _TEXT_TOKENS_IN_AN_EXAMPLE
+            (tree := TokenTree[Token](0)).add(turn.inputs())
         groups[-1].append(turn)
-        room -= size
     return groups
 
 

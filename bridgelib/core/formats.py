@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # An idle pipeline reads no arrays, and should not wait for N
 
 # safetensors orders several metadata keys at random, so all goes under one.
 METADATA_KEY = "bridgelib"
-OFF = "off"  # the format of a pipeline's output that holds nothing, because its task is off
+OFF = "off"  # the format of a pipeline's output that holds nothing, because its stage had nothing to do
 RESTORE = "Copy it again from where it was made, or restore it with `dvc checkout --force`."
 
 Fields = dict[str, Any]
@@ -52,6 +52,11 @@ def write_json(path: Path, content: Any) -> None:
     write_bytes(path, json_bytes(content))
 
 
+def is_off(path: Path) -> bool:
+    """Whether a JSON output holds nothing."""
+    return bool(json.loads(path.read_bytes()).get("format") == OFF)
+
+
 def digest(content: Any) -> str:
     """A SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
@@ -76,7 +81,9 @@ class Format:
     def unstamp(self, path: Path, stamped: Any) -> Fields:
         name, version = (stamped.get(key) if isinstance(stamped, dict) else None for key in ("format", "version"))
         if name == OFF:
-            raise BridgeError(f"{path} is empty, because its task is off. Set data.captions or data.classes.")
+            raise BridgeError(
+                f"{path} is empty, because its stage had nothing to do. See data.captions, data.classes and init."
+            )
         if name != self.name or not isinstance(version, int) or version < 1:
             raise DamagedFile(f"{path} is not a bridgelib {self.name} file.")
         if version > self.version:

@@ -27,7 +27,7 @@ def row_fault(record: Record, source: Source) -> str | None:
         return f'{record.where}: "{record.image}" has no {source.reading.role}.'
     if (length := len(record.text) + len(record.question)) > MAX_TEXT_CHARACTERS:
         return f"{record.where}: the text has {length:,} characters; the limit is {MAX_TEXT_CHARACTERS:,}."
-    if found := _SURROGATE.search(record.text + record.question):
+    if found := _SURROGATE.search("".join([record.text, record.question, *map("".join, record.history)])):
         return f"{record.where}: the text holds {found[0]}, which is half of a character."
     return None
 

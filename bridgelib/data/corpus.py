@@ -1,7 +1,9 @@
 """The prepared corpus: what every later stage knows about the data."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ FORMAT = Format("corpus", 2, migrations={1: lambda notes: notes | {"copies": Non
 IMAGES_FILE, TEXTS_FILE, NOTES_FILE = "images.parquet", "texts.parquet", "notes.json"
 DIGEST_FILE = "digest.json"  # Work that reads no file's name and no message depends on this alone.
 SPLITS = ("train", "val", "test")
+_TEXT_COLUMNS = ("hash", "question", "text")
 
 
 class ImageRow(NamedTuple):
@@ -23,6 +26,7 @@ class TextRow(NamedTuple):
     hash: str
     question: str  # empty for a caption or a label
     text: str
+    history: tuple[tuple[str, str], ...] = ()  # the questions and answers before it, in a conversation
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class Corpus:
 
     def save(self, folder: Path) -> None:
         save_images(self.images, folder / IMAGES_FILE)
-        texts = _as_columns(TextRow._fields, self.texts)
+        texts = _as_columns(_TEXT_COLUMNS, self.texts)
+        if any(row.history for row in self.texts):
+            texts["history"] = [json.dumps(row.history, ensure_ascii=False) for row in self.texts]
         _write(texts | ({"split": self.text_splits} if self.text_splits else {}), folder / TEXTS_FILE)
         FORMAT.save_json(folder / NOTES_FILE, self.notes)
         FORMAT.save_json(folder / DIGEST_FILE, {"digest": self.digest(), "demo": self.notes["demo"]})
@@ -42,7 +48,9 @@ class Corpus:
     @classmethod
     def load(cls, folder: Path) -> "Corpus":
         notes, columns = FORMAT.load_json(folder / NOTES_FILE), _columns(folder / TEXTS_FILE)
-        return cls(load_images(folder), list(map(TextRow, *columns[:3])), notes, *columns[3:])
+        histories = (tuple(map(tuple, json.loads(text))) for text in columns.get("history", repeat("[]")))
+        texts = map(TextRow, *(columns[name] for name in _TEXT_COLUMNS), histories)
+        return cls(load_images(folder), list(texts), notes, columns.get("split"))
 
     def texts_of(self, split: str) -> list[TextRow]:
         if self.text_splits:
@@ -61,14 +69,14 @@ class Corpus:
 
 def load_images(folder: Path) -> list[ImageRow]:
     """For work that must not depend on the texts."""
-    return list(map(ImageRow, *_columns(folder / IMAGES_FILE)))
+    return list(map(ImageRow, *_columns(folder / IMAGES_FILE).values()))
 
 
 def save_images(images: Sequence[ImageRow], path: Path) -> None:
     _write(_as_columns(ImageRow._fields, images), path)
 
 
-def _as_columns(names: Sequence[str], rows: Sequence[tuple[str, ...]]) -> dict[str, list[str]]:
+def _as_columns(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> dict[str, list[str]]:
     return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
 
@@ -81,7 +89,7 @@ def _write(columns: dict[str, list[str]], path: Path) -> None:
         pq.write_table(pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))), scratch)
 
 
-def _columns(path: Path) -> list[list[str]]:
+def _columns(path: Path) -> dict[str, list[str]]:
     import pyarrow.parquet as pq
 
-    return [column.to_pylist() for column in pq.ParquetFile(path).read().columns]
+    return dict(pq.ParquetFile(path).read().to_pydict())

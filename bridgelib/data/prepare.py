@@ -163,7 +163,7 @@ def _corpus(pictures: Pictures, paths: dict[str, str], notes: dict[str, Any], so
         image, split = source.hashes[paths[key]], str(records[0].split)
         images.append(ImageRow(image, source.file(paths[key]), split))
         own = records[:1] if source.reading.task == "classes" else records
-        texts += [TextRow(image, record.question, record.text) for record in own]
+        texts += [TextRow(image, record.question, record.text, record.history) for record in own]
         text_splits += [split] * len(own)
     shared = len({image.hash for image in images}) < len(images)
     return Corpus(list(dict.fromkeys(images)), texts, notes, text_splits if shared else None)

@@ -22,6 +22,7 @@ class Record:
     split: str | None = None
     path: str | None = None  # the image's file, once it is known
     fault: str = ""  # why this row cannot be used
+    history: tuple[tuple[str, str], ...] = ()  # the questions and answers before it
 
 
 class OddRow(BridgeError):
@@ -42,7 +43,7 @@ class Table(NamedTuple):
 class Reading:
     """One source being read. Readers see the disk through `files` alone, so the pipeline knows what to watch."""
 
-    task: str  # captions or classes
+    task: str  # captions, classes, or questions that are to be answered
     settings: DataSettings
     unpacked: Path  # a folder for images that come inside another file
     files: Files = field(default_factory=Files)
@@ -55,7 +56,7 @@ class Reading:
     @property
     def role(self) -> str:
         """That of the column that describes an image."""
-        return "label" if self.task == "classes" else "caption"
+        return {"classes": "label", "questions": "question"}.get(self.task, "caption")
 
     def unpack(self, content: bytes) -> str:
         name = hashlib.sha256(content).hexdigest()

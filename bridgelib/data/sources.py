@@ -8,6 +8,7 @@ from pathlib import Path
 from bridgelib.core.batches import map_in_threads
 from bridgelib.core.errors import BridgeError
 from bridgelib.data import layouts
+from bridgelib.data.candidates import read_table
 from bridgelib.data.labels import folded, joined_labels, read_names, usual_spellings
 from bridgelib.data.readers.rows import SEVERAL_LABELS
 from bridgelib.data.record import Reading, Record
@@ -32,9 +33,8 @@ class Source:
         for one in self.records:
             image = self.hashes.get(one.path or "")
             place = self.file(str(one.path)) if image else None
-            total.update(
-                ascii((one.where, one.image, one.text, one.question, one.split, one.fault, image, place)).encode()
-            )
+            texts = one.text, one.question, one.history
+            total.update(ascii((one.where, one.image, *texts, one.split, one.fault, image, place)).encode())
         return total.hexdigest()
 
 
@@ -52,6 +52,18 @@ def read_source(path: Path, reading: Reading) -> Source:
         if settings.class_names:
             names = read_names(_existing("data.class_names", Path(settings.class_names), reading), reading)
         _settle_labels(records, names or {})
+    return _hashed(path, reading, records, names)
+
+
+def read_questions(table: Path, images: Path | None, reading: Reading) -> Source:
+    """A table of images and questions, which needs no answers and has no splits."""
+    if reading.files.is_folder(table := _existing("The table", table, reading)):
+        raise BridgeError(f"{table} is a folder. Give a table with the columns image and question.")
+    return _hashed(table, reading, read_table(table, images and _existing("--images", images, reading), None, reading))
+
+
+def _hashed(path: Path, reading: Reading, records: list[Record], names: dict[str, str] | None = None) -> Source:
+    files = reading.files
     paths = list(dict.fromkeys(record.path for record in records if record.path))
     found = zip(paths, map_in_threads(files.content_hash, paths, "Hashing images", "image"), strict=True)
     hashes = {path: image for path, image in found if image}

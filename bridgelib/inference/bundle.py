@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.files import PROMPT_FILE, PROMPT_FORMAT
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
@@ -26,6 +27,11 @@ def write_captioner_manifest(folder: Path, encoder: Backbone, lm: Backbone, deco
     """This makes a bundle of a folder that holds a trained model's weights. `decode` is its DecodeSettings."""
     search = {name: value for name, value in asdict(decode).items() if name != "batch_size"}  # the machine's matter
     CAPTIONER.save_json(folder / MANIFEST, {"encoder": asdict(encoder), "lm": asdict(lm), "decode": search, "low": low})
+
+
+def needs_question(folder: Path) -> bool:
+    """Whether a captioner was trained on questions alone."""
+    return PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1]["knows_captions"] is False
 
 
 def kind_of(folder: Path) -> Format:

@@ -1,22 +1,35 @@
-"""Caption images with a trained bundle."""
+"""Caption images, and answer questions about them, with a trained bundle."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, tee
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
-from bridgelib.backbones.language.budget import images_at_once
 from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.model import CONNECTOR_FILE, CaptionModel
+from bridgelib.captioning.files import CONNECTOR_FILE
+from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
-from bridgelib.core.batches import in_batches
-from bridgelib.core.memory import if_out_of_memory
+from bridgelib.captioning.turns import Question
+from bridgelib.core.errors import BridgeError
+from bridgelib.core.images import ImageSource
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.inference.bundle import CAPTIONER, read_manifest, write_captioner_manifest
 from bridgelib.inference.inputs import Images, each_image
+
+
+class Options(TypedDict, total=False):
+    """None keeps the bundle's setting."""
+
+    low: bool | None
+    beams: int | None
+    max_tokens: int | None
 
 
 def load_bundle(
@@ -54,19 +67,80 @@ class Captioner:
         return cls(model, replace(decode, batch_size=batch_size), low=low)
 
     def caption(
-        self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None
+        self,
+        images: Images,
+        *,
+        prompt: str | Sequence[str] | None = None,
+        low: bool | None = None,
+        beams: int | None = None,
+        max_tokens: int | None = None,
     ) -> list[str]:
-        """A caption for each path or PIL image, and for each image in a folder. None keeps the bundle's setting."""
-        return list(self.stream(images, prompt=prompt, low=low, beams=beams))
+        """A caption for each path or PIL image, and for each image in a folder. None keeps the bundle's setting.
+
+        `prompt` is a question for all of the images, or a list with one for each.
+        """
+        return list(self.stream(images, prompt=prompt, low=low, beams=beams, max_tokens=max_tokens))
 
     def stream(
-        self, images: Images, *, prompt: str | None = None, low: bool | None = None, beams: int | None = None
+        self, images: Images, *, prompt: str | Sequence[str] | None = None, **options: Unpack[Options]
     ) -> Iterator[str]:
         """As `caption`, holding one batch at a time."""
-        decode = self.decode if beams is None else replace(self.decode, beams=beams)
-        low = self.low if low is None else low
-        size = decode.batch_size or images_at_once(self.model.lm)
-        for batch in in_batches(self.encoder.encode(each_image(images)), size):
-            with if_out_of_memory(f"Lower the batch size, which is {size}."):
-                answers = self.model.answer(batch, [prompt or ""] * len(batch), decode, low=low)
-            yield from answers
+        if prompt is None or isinstance(prompt, str):
+            question = self._checked(Question(prompt or ""))
+            return self._answers(((image, [question]) for image in each_image(images)), **options)
+        if len(sources := list(each_image(images))) != len(prompt):
+            raise BridgeError(
+                f"prompt has {len(prompt)} entries, for {len(sources)} images. Give one, or one for each."
+            )
+        return self.answer_each(list(zip(sources, map(Question, prompt), strict=True)), **options)
+
+    def ask(
+        self,
+        image: ImageSource,
+        question: str,
+        history: Iterable[Sequence[str]] | None = None,
+        **options: Unpack[Options],
+    ) -> str:
+        """The answer to one question. `history` holds the earlier questions about this image, each with its answer."""
+        earlier: Any = tuple(turn if isinstance(turn, str | dict) else tuple(turn) for turn in history or ())
+        return next(self.answer_each([(image, Question(question, earlier))], **options))
+
+    def answer_each(self, asked: Sequence[tuple[ImageSource, Question]], **options: Unpack[Options]) -> Iterator[str]:
+        """In order. An image is encoded and read once for all its questions, wherever they stand."""
+        places: dict[Hashable, list[int]] = defaultdict(list)
+        for place, (image, question) in enumerate(asked):
+            self._checked(question)
+            places[image if isinstance(image, Hashable) else id(image)].append(place)
+        groups = ((asked[own[0]][0], [asked[place][1] for place in own]) for own in places.values())
+        waiting, due = {}, 0
+        for place, answer in zip(chain(*places.values()), self._answers(groups, **options), strict=True):
+            waiting[place] = answer
+            while due in waiting:
+                yield waiting.pop(due)
+                due += 1
+
+    def _checked(self, question: Question) -> Question:
+        pairs = all(isinstance(turn, tuple) and len(turn) == 2 for turn in question.history)
+        if not (pairs and all(isinstance(text, str) for text in chain([question.text], *question.history))):
+            raise BridgeError("A question is a string, and history a list of (question, answer) pairs of strings.")
+        if self.model.needs_question and not question.text.strip():
+            raise BridgeError(
+                "This model was trained only on questions, so it needs one. Give it with --prompt or `bridgelib ask`; "
+                "in Python, with prompt= or Captioner.ask."
+            )
+        return question
+
+    def _answers(
+        self,
+        asked: Iterable[tuple[ImageSource, Sequence[Question]]],
+        low: bool | None = None,
+        beams: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Iterator[str]:
+        given = {key: value for key, value in {"beams": beams, "max_tokens": max_tokens}.items() if value is not None}
+        decode, low = replace(self.decode, **given), self.low if low is None else low
+        for_images, for_questions = tee(asked)
+        features = self.encoder.encode(image for image, _ in for_images)
+        pairs = zip(features, (questions for _, questions in for_questions), strict=True)
+        for batch in question_batches(pairs, batch_size(self.model, decode)):
+            yield from answer_batch(self.model, batch, decode, low=low)

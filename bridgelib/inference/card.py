@@ -9,7 +9,7 @@ from typing import Any
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.formats import Format, write_bytes
 from bridgelib.data.corpus import SPLITS, Corpus
-from bridgelib.inference.bundle import CAPTIONER, CARD
+from bridgelib.inference.bundle import CAPTIONER, CARD, needs_question
 
 
 def write_card(
@@ -19,12 +19,17 @@ def write_card(
     corpus: Corpus,
     settings: Mapping[str, Any],
     scores: Mapping[str, float],
+    *,
+    parent: str | None = None,
 ) -> None:
     """A bundle is written before it is evaluated, so `scores` are those that fitting it gave."""
     counts, command = Counter(image.split for image in corpus.images), "caption" if kind == CAPTIONER else "classify"
+    if kind == CAPTIONER and needs_question(folder):
+        command += ' --prompt "YOUR QUESTION"'
     lines = [
         f"# A bridgelib {kind.name}",
         f"\n    bridgelib {command} --model THIS_FOLDER IMAGE_OR_FOLDER...",
+        *([f"\nIt was trained further from its parent, {parent}."] if parent else ()),
         "\n## Frozen models\n\nThey are downloaded on first use, and keep their own licences.\n",
         *(f"- {role}: `{backbone.id}` at `{backbone.revision}`" for role, backbone in backbones.items()),
         "\n## Data\n",

@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from bridgelib.core.images import UnreadableImage, load_image
 from bridgelib.core.progress import progress
 from bridgelib.core.runtime import take_over_process
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.inference.captioner import Captioner
+from bridgelib.inference.captioner import Captioner, Options
 from bridgelib.inference.classifier import Classifier
 from bridgelib.inference.inputs import each_image
 
-Answers = Iterator[tuple[dict[str, Any], str]]  # each image's JSON fields, and its line of text
+Answer = tuple[dict[str, Any], str]  # a row's JSON fields, and its line of text
+Answers = Iterator[Answer]
 
 
 def print_answers(options: argparse.Namespace) -> int:
@@ -26,23 +27,35 @@ def print_answers(options: argparse.Namespace) -> int:
         raise BridgeError(f"{', '.join(missing)}: no such file or folder.")
     if not (paths := [Path(str(path)) for path in each_image(options.images)]):
         raise BridgeError(f"There are no images in {', '.join(map(str, options.images))}.")
+    settle_device(options)
+    asked, named = tee(filter(is_readable, paths))
+    answers = (_captions if options.command == "caption" else _classes)(options, asked)
+    return print_rows(
+        ((str(path), answer) for answer, path in zip(answers, named, strict=True)),
+        list(map(str, paths)),
+        as_json=options.json,
+    )
+
+
+def settle_device(options: argparse.Namespace) -> None:
     options.device = take_over_process(RuntimeSettings(options.device, options.precision)).device.type
 
-    asked, named = tee(filter(_readable, paths))
-    answers = (_captions if options.command == "caption" else _classes)(options, asked)
-    width, answered = max(len(str(path)) for path in paths), 0
-    with progress("Images", "image", total=len(paths)) as bar:
-        for (fields, text), path in zip(answers, named, strict=True):
+
+def print_rows(rows: Iterable[tuple[str, Answer]], images: Sequence[str], *, as_json: bool) -> int:
+    """`images` has a name for each row that was asked for. Returns 1 if some did not come."""
+    width, answered = max(map(len, images)), 0
+    with progress("Answering", "row", total=len(images)) as bar:
+        for image, (fields, text) in rows:
             if sys.stdout.isatty():
                 bar.clear()
-            as_json = json.dumps({"image": str(path)} | fields, ensure_ascii=False)
-            print(as_json if options.json else f"{path!s:{width}}  {' '.join(text.splitlines())}", flush=True)
+            line = json.dumps({"image": image} | fields, ensure_ascii=False)
+            print(line if as_json else f"{image:{width}}  {' '.join(text.splitlines())}", flush=True)
             bar.update()
             answered += 1
-    return int(answered < len(paths))
+    return int(answered < len(images))
 
 
-def _readable(path: Path) -> bool:
+def is_readable(path: Path) -> bool:
     try:
         load_image(path, least_side=1)
     except UnreadableImage as error:
@@ -51,7 +64,7 @@ def _readable(path: Path) -> bool:
     return True
 
 
-def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
+def load_captioner(options: argparse.Namespace) -> tuple[Captioner, Options]:
     captioner = Captioner.load(
         options.model,
         device=options.device,
@@ -60,7 +73,12 @@ def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
         batch_size=options.batch_size,
     )
     low = None if options.tokens is None else options.tokens == "low"
-    for text in captioner.stream(images, prompt=options.prompt, low=low, beams=options.beams):
+    return captioner, Options(low=low, beams=options.beams, max_tokens=options.max_tokens)
+
+
+def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
+    captioner, decoding = load_captioner(options)
+    for text in captioner.stream(images, prompt=options.prompt, **decoding):
         yield {"caption": text}, text
 
 

@@ -20,7 +20,7 @@ COMPUTING = {
     "python_calamine": ["python-calamine"],
     "sklearn": ["scikit-learn"],
     "transformers": ["transformers", "tokenizers"],
-    **{name: [name] for name in ("jinja2", "matplotlib", "numpy", "peft", "pyarrow", "regex", "safetensors", "scipy")},
+    **{name: [name] for name in ("jinja2", "matplotlib", "numpy", "pyarrow", "regex", "safetensors", "scipy")},
     "torch": ["torch"],
 }
 # These carry settings, messages and records, and change no result.

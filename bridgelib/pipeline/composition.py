@@ -8,9 +8,12 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from bridgelib.core.formats import is_off
 from bridgelib.core.nested import selected
+from bridgelib.pipeline import paths
 from bridgelib.pipeline.declaration import Declaration
 from bridgelib.pipeline.params import read_params, structured
+from bridgelib.pipeline.start import RECIPE_FORMAT
 
 _HYDRA = {
     "defaults": [
@@ -35,7 +38,7 @@ class Request:
 def requests(declaration: Declaration, schema: type) -> list[Request]:
     """One, or several with Hydra's --multirun, or none with its --help."""
     store = ConfigStore.instance()
-    store.store("settings", structured(schema, selected(read_params(), declaration.sections)))
+    store.store("settings", structured(schema, selected(read_params(), declaration.sections), _recipe(declaration)))
     store.store("stage", _HYDRA)
     # The settings are checked, and the work done, outside Hydra's call, which wraps each message in a traceback.
     runs: list[tuple[DictConfig, list[str]]] = []
@@ -48,3 +51,8 @@ def requests(declaration: Declaration, schema: type) -> list[Request]:
         return Request(OmegaConf.to_object(config), selected(values, declaration.params), kept)
 
     return [request(*run) for run in runs]
+
+
+def _recipe(declaration: Declaration) -> dict[str, Any]:
+    follows_it = paths.RECIPE in declaration.deps and paths.RECIPE.exists() and not is_off(paths.RECIPE)
+    return RECIPE_FORMAT.load_json(paths.RECIPE) if follows_it else {}

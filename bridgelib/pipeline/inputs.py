@@ -85,15 +85,14 @@ def _note(task: Task) -> Path:
     return Path(paths.WORK.name, f"{task.name}-folder")  # An experiment's copy of the project has its own.
 
 
-def _reachable(data: DataSettings) -> DataSettings:
-    """Experiments and `bridgelib verify` run in a copy of the project. Data that it lacks is read from the original."""
+def in_original(path: str) -> str:
+    """Experiments and `bridgelib verify` run in a copy of the project. What it lacks is read from the original."""
     original = Path(os.environ.get("BRIDGELIB_DATA_ROOT", paths.ROOT))
+    lacking = os.path.normpath(path).startswith("..") or not os.path.exists(path)
+    return str(original / path) if lacking and original != Path.cwd() and (original / path).exists() else path
 
-    def lacking(path: str | None) -> bool:
-        if not path or path == DEMO or original == Path.cwd():
-            return False
-        return (original / path).exists() and (os.path.normpath(path).startswith("..") or not os.path.exists(path))
 
+def _reachable(data: DataSettings) -> DataSettings:
     given = {key: getattr(data, key) for key in _PATHS}
-    moved: dict[str, Any] = {key: str(original / path) for key, path in given.items() if lacking(path)}
+    moved: dict[str, Any] = {key: in_original(path) for key, path in given.items() if path and path != DEMO}
     return replace(data, **moved)

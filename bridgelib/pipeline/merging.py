@@ -23,15 +23,19 @@ def without_released_lines(text: str) -> str:
 
 
 def merged_params(project: Path) -> str:
-    """New settings come with their defaults and comments."""
+    """New settings come with their defaults and comments. So do those that were left at a default that has changed."""
     values, theirs = read_yaml(project / PARAMS), YamlText((project / PARAMS).read_text("utf-8"))
     ours = YamlText(scaffold.template(PARAMS))
+
+    outdated = RELEASED["defaults"] if "copy_library" in read_yaml(project / PIPELINE)["stages"] else {}
 
     def fill(parents: tuple[str, ...], defaults: dict[str, Any], present: dict[str, Any]) -> None:
         before = None
         for key, default in defaults.items():
             if key not in present:
                 theirs.insert(parents, before, ours.block(parents, key))
+            elif (dotted := ".".join([*parents, key])) in outdated and present[key] == outdated[dotted]:
+                theirs.set_value(parents, key, default)
             elif isinstance(default, dict) and present[key] and isinstance(present[key], dict):
                 fill((*parents, key), default, present[key])
             before = key

@@ -1,6 +1,7 @@
 """params.yaml as a whole: its schema, and the checks that need no model."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from bridgelib.adapter.settings import AdapterSettings, AnchorSettings, ComparisonSettings
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.captioning import settings as captioning
-from bridgelib.core.errors import BridgeError, first_line, require_at_least, require_choice
+from bridgelib.core.errors import BridgeError, first_line, require_at_least
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.settings import DataSettings
 from bridgelib.pipeline.paths import PARAMS
@@ -41,7 +42,6 @@ class Params:
     runtime: RuntimeSettings
 
     def __post_init__(self) -> None:
-        require_choice("init", self.init, captioning.STARTS)
         require_at_least("seed", self.seed, 0)
         if self.seed > _LARGEST_SEED:
             raise BridgeError(f"seed is {self.seed}; expected at most {_LARGEST_SEED}.")
@@ -60,12 +60,17 @@ def read_params() -> dict[str, Any]:
     return dict(params)
 
 
-def structured(schema: type, values: dict[str, Any]) -> Any:
-    """`values` in the dataclass's types. In a prompt or a path, "${...}" is text and no interpolation."""
+def structured(schema: type, values: dict[str, Any], recipe: Mapping[str, Any] | None = None) -> Any:
+    """`values` in the dataclass's types. One that is `auto` is the `recipe`'s, or else the dataclass's default."""
     for key, kind in schema.__annotations__.items():
         if hasattr(kind, "__dataclass_fields__") and not isinstance(values.get(key), dict):
             raise BridgeError(f"{PARAMS} has no section {key}. `bridgelib upgrade` adds what is missing.")
+    # In a prompt or a path, "${...}" is text and no interpolation.
     escaped = json.loads(json.dumps(values).replace("${", r"\\${"))
+    for key in captioning.AUTO_KEYS:
+        section, name = key.split(".")
+        if escaped.get(section, {}).get(name) == captioning.AUTO:
+            escaped[section][name] = (recipe or {}).get(key, getattr(Params.__annotations__[section], name))
     return OmegaConf.merge(OmegaConf.structured(schema), escaped)
 
 

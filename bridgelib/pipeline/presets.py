@@ -9,6 +9,10 @@ from omegaconf import OmegaConf
 from bridgelib.backbones.pinning import Backbone
 
 
+def preset_files(group: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path("conf", group).glob("*.yaml"))}
+
+
 @dataclass
 class Preset:
     id: str
@@ -18,8 +22,7 @@ class Preset:
     @classmethod
     def named(cls, group: str, name: str) -> "Preset":
         """A name that is no preset's is a hub id or a folder."""
-        presets = {path.stem: path for path in Path("conf", group).glob("*.yaml")}
-        if name not in presets:
+        if name not in (presets := preset_files(group)):
             return cls(name)
         return cast(
             Preset, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(cls), OmegaConf.load(presets[name])))

@@ -17,6 +17,7 @@ from bridgelib.data.corpus import save_images
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.declaration import Declaration, declarations, script
 from bridgelib.pipeline.params import checked_params, explained
+from bridgelib.pipeline.start import why_not_needed
 
 
 def run_stage(name: str, arguments: Sequence[str]) -> None:
@@ -24,6 +25,9 @@ def run_stage(name: str, arguments: Sequence[str]) -> None:
         require_choice("The stage", name, declarations())
         # Asked here, so that a stage with nothing to do does not wait for torch.
         if under_dvc() and name != "watch" and _is_off(declarations()[name]):
+            return _write_empty_outputs(declarations()[name])
+        if name != "watch" and (reason := why_not_needed(name, checked_params())):
+            logging.getLogger("bridgelib").info("%s does not apply: %s.", name, reason)
             return _write_empty_outputs(declarations()[name])
     sys.argv = [name, *arguments]
     runpy.run_path(str(script(name)), run_name="__main__")

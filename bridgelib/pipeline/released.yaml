@@ -13,6 +13,11 @@ lines:
   - "# The copy of the installed library"
   - /bridgelib
 
+# Defaults of 0.1.0 that have changed. A setting that still has one follows the new default.
+defaults:
+  {prompt.text: Describe the image., align.epochs: 6, train.epochs: 3, train.batch_size: 8, train.max_tokens: 2048,
+   train.mixed_modes: 0.0, lora.epochs: 0, lora.rank: 8, lora.lr: 0.0005, decode.beams: 3, decode.batch_size: 64}
+
 # Whole files, by the first 12 digits of each released version's SHA-256
 files:
   conf/encoder/siglip2-224.yaml: ["2592eb0987f4"]

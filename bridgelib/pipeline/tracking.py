@@ -14,7 +14,6 @@ from typing import Any
 from filelock import FileLock
 
 from bridgelib.core.errors import first_line
-from bridgelib.core.formats import OFF
 from bridgelib.core.nested import flattened
 from bridgelib.core.program import was_interrupted, without_interrupts
 from bridgelib.data.corpus import DIGEST_FILE
@@ -139,11 +138,11 @@ def circumstances() -> dict[str, str]:
 
 def origins(outputs: Collection[Path]) -> dict[str, str]:
     """The tags that give the revision of each model, and the digest of each corpus, among `outputs`."""
-    files = {"model.encoder": paths.ENCODER, "model.lm": paths.LM}
+    files = {"model.encoder": paths.ENCODER, "model.lm": paths.LM, "model.start": paths.START}
     files |= {f"data.{task.name}": task.corpus / DIGEST_FILE for task in paths.TASKS}
     tags = {}
     for tag, path in files.items():
         made = (path in outputs or path.parent in outputs) and path.exists()
-        if made and (fields := json.loads(path.read_bytes()))["format"] != OFF:
+        if made and ((fields := json.loads(path.read_bytes())).get("digest") or fields.get("id")):
             tags[tag] = fields.get("digest") or f"{fields['id']}@{fields['revision']}"
     return tags

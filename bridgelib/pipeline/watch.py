@@ -15,11 +15,11 @@ from typing import Any
 from bridgelib.backbones.pinning import folder_revision
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import json_bytes
-from bridgelib.pipeline import inputs, own_stages, paths
+from bridgelib.pipeline import inputs, own_stages, paths, start
 from bridgelib.pipeline.code import code_digest, read_modules
 from bridgelib.pipeline.declaration import declarations
 from bridgelib.pipeline.memo import Memo
-from bridgelib.pipeline.params import checked_params
+from bridgelib.pipeline.params import Params, checked_params
 from bridgelib.pipeline.presets import Preset
 from bridgelib.pipeline.program import clear_errors
 
@@ -37,8 +37,10 @@ def digests() -> dict[Path, bytes]:
     own_stages.require_keys_are_read()
     params, modules = checked_params(), read_modules()
     found: dict[Path, Any] = {task.watched: {"source": inputs.source_digest(task, params.data)} for task in paths.TASKS}
-    found[paths.WATCHED_ENCODER] = _model(Preset.named("encoder", params.encoder))
-    found[paths.WATCHED_LM] = _model(Preset.named("lm", params.lm)) if params.data.uses(params.data.captions) else {}
+    unused = start.why_not_needed("pin_encoder", params)
+    found[paths.WATCHED_ENCODER] = {} if unused else _model(Preset.named("encoder", params.encoder))
+    kind = start.kind_of_start(params.init)
+    found[paths.WATCHED_LM] = _language_model(kind, params) if params.data.uses(params.data.captions) else {}
     found[paths.WATCHED_OWN_STAGES] = {"inputs": own_stages.inputs_digest()}
     for name in declarations().keys() - {"watch"}:
         found[paths.WATCHED_CODE / f"{name}.json"] = code_digest(f"stages.{name}", modules)
@@ -49,6 +51,13 @@ def pinned_release(project: Path) -> str | None:
     """The release that the project's dvc.yaml and params.yaml are from."""
     path = project / paths.REQUIREMENTS
     return pin[1] if path.exists() and (pin := _PIN.search(path.read_text("utf-8", "replace"))) else None
+
+
+def _language_model(kind: str, params: Params) -> dict[str, Any]:
+    """Or the start that brings one."""
+    if kind == start.BUNDLE:
+        return asdict(start.bundle_start(params.init))
+    return _model(Preset.named("lm", params.lm) if kind == start.FRESH else Preset.named("init", params.init))
 
 
 def _model(preset: Preset) -> dict[str, Any]:

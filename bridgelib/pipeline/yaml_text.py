@@ -36,6 +36,17 @@ class YamlText:
     def replace(self, parents: Sequence[str], key: str, block: str) -> None:
         self.replace_lines(self.spans(parents)[key], block)
 
+    def set_value(self, parents: Sequence[str], key: str, value: str | float | None) -> None:
+        """Of a setting that stands on one line. Any comment beside it stays."""
+        node: Any = yaml.compose(str(self))
+        for name in (*parents, key):
+            node = next(own for named, own in node.value if named.value == name)
+        line, text = self.lines[node.start_mark.line], yaml.safe_dump([value], default_flow_style=True).strip("[]\n")
+        width = node.end_mark.column - node.start_mark.column if "#" in line else 0
+        self.lines[node.start_mark.line] = (
+            line[: node.start_mark.column] + text.ljust(width) + line[node.end_mark.column :]
+        )
+
     def replace_lines(self, span: slice, block: str) -> None:
         self.lines[span] = self._indented(block, span.start)
 

@@ -27,8 +27,7 @@ class CaptionFindings:
     images: Path
     results: dict[str, Any]
     curves: dict[str, list[tuple[int, float]]]
-    vision: Spectrum
-    language: Spectrum
+    spectra: tuple[Spectrum, Spectrum] | None  # of the patch tokens and the embeddings, if the start was fresh
 
     @property
     def main(self) -> dict[str, Any]:
@@ -48,9 +47,11 @@ class Findings:
         if self.captions:
             systems, mode = self.captions.results["systems"], self.captions.results["mode"]
             others = {name: _rounded(system["metrics"]) for name, system in systems.items() if name != mode}
-            found["captions"] = (
-                _rounded(systems[mode]["metrics"]) | {"scored": len(self.captions.results["items"])} | others
-            )
+            count = {"scored": len(items)} if (items := self.captions.results["items"]) else {}
+            found["captions"] = _rounded(systems[mode]["metrics"]) | count | others
+            if answers := self.captions.results["answers"]:
+                others = {name: _rounded(system["metrics"]) for name, system in answers["others"].items()}
+                found["answers"] = _rounded(answers["metrics"]) | {"scored": len(answers["items"])} | others
         if self.classes:
             scored = sum(one["images"] for one in self.classes.results["classes"])
             found["adapter"] = _rounded(self.classes.results["metrics"]) | {"scored": scored}
@@ -60,8 +61,8 @@ class Findings:
         curves = self.captions.curves if self.captions else {}
         methods = self.classes.results["methods"].values() if self.classes else ()
         tables = {
-            "train_loss": [("step", "loss"), *curves.get("train_loss", ())],
-            "val_loss": [("step", "loss"), *curves.get("val_loss", ())],
+            "train_loss": [("step", "loss"), *curves.get("train_loss", curves.get("lora_loss", ()))],
+            "val_loss": [("step", "loss"), *curves.get("val_loss", curves.get("lora_val_loss", ()))],
             "accuracy": [
                 ("shots", "accuracy"),
                 *(

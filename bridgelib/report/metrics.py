@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _POINTS_AT_ONE_IMAGE = 80  # Over √n, that is two standard errors of an accuracy of 80%.
 # The bundle does not use it, and training need not have, so rounding alone can move its scores by a third.
-_OTHER_TOKEN_MODE = ("captions.low.", "captions.full.")
+_OTHER_TOKEN_MODE = ("captions.low.", "captions.full.", "answers.low.", "answers.full.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ METRICS: dict[str, Callable[[Tolerances, float, float], float]] = {
     "rouge_l": Tolerances.for_score,
     "cider": Tolerances.for_score,
     "right_figures": Tolerances.for_score,
+    "accuracy_wrong_image": Tolerances.for_score,
+    "blind_accuracy": Tolerances.for_score,
     "accuracy": Tolerances.for_score,
     "zero_shot_accuracy": Tolerances.for_score,
     "base": Tolerances.for_score,

@@ -16,6 +16,12 @@ from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.verdict import caption_verdict, class_verdict
 
 _EXAMPLES = 3
+_SYSTEMS = {
+    "full": "Connector, full tokens",
+    "low": "Connector, low tokens",
+    "untuned": "Untuned start",
+    "nearest_photo": "Nearest training photo",
+}
 
 
 def write_page(findings: Findings, path: Path) -> None:
@@ -42,6 +48,8 @@ def write_page(findings: Findings, path: Path) -> None:
         tasks=tasks,
         verdict=sorted(verdict, key=lambda sentence: sentence.tone != "alarm"),
         examples=_examples(findings.captions) if findings.captions else {},
+        answer_examples=_answer_examples(findings.captions) if findings.captions else {},
+        systems=_SYSTEMS,
         counts={name: _counts(task) for name, task in tasks.items()},
         settings=_settings(findings.params),
         models={role: f"{_portable(model.id)} at {model.revision}" for role, model in findings.backbones.items()},
@@ -55,6 +63,19 @@ def _examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
     count = max(1, min(_EXAMPLES, len(ranked) // 3))
     middle = (len(ranked) - count) // 2
     return {"Best": ranked[:count], "Typical": ranked[middle : middle + count], "Worst": ranked[-count:]}
+
+
+def _answer_examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
+    """A right and a wrong answer from each of the commonest groups of questions."""
+    if not (answers := found.results["answers"]):
+        return {}
+    groups = [[answers["items"][place] for place in group["items"]] for group in answers["groups"]]
+
+    def firsts(right: bool) -> list[dict[str, Any]]:
+        each = (next((item for item in items if (item["accuracy"] > 50) == right), None) for items in groups)
+        return list(filter(None, each))[: 2 * _EXAMPLES]
+
+    return {"Right": firsts(True), "Wrong": firsts(False)}
 
 
 def _counts(task: CaptionFindings | ClassFindings) -> dict[str, int]:

@@ -1,7 +1,16 @@
 """The files through which training and evaluation speak to the report."""
 
-from bridgelib.core.formats import Format
+from pathlib import Path
+
+from bridgelib.core.formats import Format, is_off
 
 CURVE = Format("loss curve", 1)
 CAPTION_RESULTS = Format("caption results", 1)
 CLASS_RESULTS = Format("class results", 1)
+
+
+def load_curves(*paths: Path) -> dict[str, list[tuple[int, float]]]:
+    """Those of the stages that trained."""
+    return {
+        name: points for path in paths if not is_off(path) for name, points in CURVE.load_json(path).items() if points
+    }

@@ -1,12 +1,14 @@
 """The results in plain words."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from bridgelib.report.findings import CaptionFindings, ClassFindings
 
 # Nats a token. Below this, the wrong image serves about as well as the right one.
 _LEAST_IMAGE_EFFECT = 0.05
+_FEW_PHOTOS = 2000  # At 1,600, a pretrained start is still far ahead.
 _ASPECTS = {
     "base": "on base classes",
     "new": "on new classes",
@@ -21,8 +23,16 @@ class Sentence(NamedTuple):
 
 
 def caption_verdict(found: CaptionFindings) -> Iterator[Sentence]:
-    metrics, intervals = found.main["metrics"], found.main["intervals"]
-    nearest = found.results["systems"]["nearest_photo"]
+    answers = found.results["answers"]
+    if answers and not answers["mostly_long"]:
+        yield from _about_answers(answers)
+    if found.results["items"]:
+        yield from _about_captions(found)
+    yield from _about_the_start(found)
+
+
+def _about_captions(found: CaptionFindings) -> Iterator[Sentence]:
+    metrics, intervals, systems = found.main["metrics"], found.main["intervals"], found.results["systems"]
     cost = f"The wrong image costs {_with_interval(found.main, 'wrong_image_cost', 2)} nats a token."
     if metrics["wrong_image_cost"] < _LEAST_IMAGE_EFFECT or intervals["wrong_image_cost"][0] <= 0:
         yield Sentence(
@@ -32,16 +42,57 @@ def caption_verdict(found: CaptionFindings) -> Iterator[Sentence]:
         )
     else:
         yield Sentence("good", "The connector uses its image.", cost)
-    tone, verb = _ranking(intervals["cider"], nearest["intervals"]["cider"])
-    yield Sentence(
-        tone,
-        f"Its captions are {verb} those copied from the nearest training photo.",
-        f"CIDEr is {_with_interval(found.main, 'cider')} against {_with_interval(nearest, 'cider')}, "
-        f"on {len(found.results['items'])} {found.results['split']} items.",
-    )
+    rivals = {"nearest_photo": "those copied from the nearest training photo", "untuned": "the untuned model's"}
+    for name in (name for name in rivals if name in systems):
+        tone, verb = _ranking(intervals["cider"], systems[name]["intervals"]["cider"])
+        yield Sentence(
+            tone,
+            f"Its captions are {verb} {rivals[name]}.",
+            f"CIDEr is {_with_interval(found.main, 'cider')} against {_with_interval(systems[name], 'cider')}, "
+            f"on {len(found.results['items'])} {found.results['split']} items.",
+        )
     if "right_figures" in metrics:
         yield Sentence(
             "plain", f"{metrics['right_figures']:.0f}% of its captions name the right colours and shapes.", ""
+        )
+
+
+def _about_answers(answers: dict[str, Any]) -> Iterator[Sentence]:
+    ours, gains = _with_interval(answers, "accuracy"), answers["gains"]["intervals"]
+    detail = (
+        f"It gets {ours} percent right, and {_with_interval(answers, 'accuracy_wrong_image')} with the wrong image."
+    )
+    if gains["accuracy_wrong_image"][0] > 0:
+        yield Sentence("good", "The image helps it to answer.", detail)
+    else:
+        lead = "The image adds nothing to its answers, as far as these questions can show."
+        yield Sentence("alarm", lead, f"{detail} Give it more images, or a pretrained start.")
+    tone, verb = _ranking(gains["blind_accuracy"], [0, 0])
+    yield Sentence(
+        tone,
+        f"Its answers are {verb} a guess from the question alone.",
+        f"That gets {_with_interval(answers, 'blind_accuracy')} percent right.",
+    )
+    if untuned := answers["others"].get("untuned"):
+        tone, verb = _ranking(answers["intervals"]["accuracy"], untuned["intervals"]["accuracy"])
+        detail = f"That gets {_with_interval(untuned, 'accuracy')} percent right."
+        yield Sentence(tone, f"Its answers are {verb} the untuned model's.", detail)
+
+
+def _about_the_start(found: CaptionFindings) -> Iterator[Sentence]:
+    photos = sum(image.split == "train" for image in found.corpus.images)
+    validations = [found.curves[name] for name in ("val_loss", "lora_val_loss") if name in found.curves]
+    if found.spectra and photos < _FEW_PHOTOS and not found.corpus.notes["demo"]:
+        yield Sentence(
+            "plain",
+            f"With {photos} training photos, a pretrained start will probably do better.",
+            "If the texts are in English, try init=smolvlm-256m.",
+        )
+    if not found.spectra and validations and all(min(own, key=itemgetter(1))[0] == 0 for own in validations):
+        yield Sentence(
+            "alarm",
+            "Tuning made the model worse, so the bundle holds the untuned one.",
+            "No epoch lowered the val loss. Lower lora.lr or train.lr, or check the training texts.",
         )
 
 

@@ -3,7 +3,6 @@ from dataclasses import asdict
 
 import pytest
 import torch
-import transformers
 
 from bridgelib.backbones.language import lora
 from bridgelib.backbones.language.budget import bytes_a_token, images_at_once, tokens_at_once
@@ -97,7 +96,7 @@ def test_a_larger_card_gets_larger_passes(models, monkeypatch):
 
 
 def test_lora_reaches_the_text_layers_and_no_vision_tower(models):
-    lora.attach(model := models.lm("gemma3-large").model, rank=2, seed=0)
+    lora.make_trainable(model := models.lm("gemma3-large").model, rank=2, seed=0)
     changed = {name.partition("/")[0] for name in lora.factors(model)}
     assert len(changed) == 14
     assert all(".language_model.layers." in name for name in changed)

@@ -14,7 +14,7 @@ TEXTS = [("", "a red picture"), ("", "a red picture it is"), ("", "a"), ("Which 
 def examples_of(model, world):
     """Three images with different grids."""
     images = list({world.store.grid(image): image for image in world.paths}.values())
-    return model.prompter.examples((image, *text) for number, image in enumerate(images) for text in TEXTS[number:])
+    return model.prompter.examples((image, *text, ()) for number, image in enumerate(images) for text in TEXTS[number:])
 
 
 def plain_loss(model, world, examples, low):
@@ -54,7 +54,7 @@ def test_loss_and_gradients_match_the_models_own(world, name, chat, low):
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "gemma3-large", "gpt2", "olmo"])
-def test_packed_layers_carry_lora_as_peft_does(world, name):
+def test_packed_layers_carry_lora_as_the_plain_ones_do(world, name):
     model = world.model(name)
     for weight in model.attach_lora(rank=2, seed=0):
         weight.data.normal_(std=0.1)
@@ -83,7 +83,7 @@ def test_embeddings_are_what_the_model_makes_of_ids(models, name):
 
 def test_only_the_answer_and_one_end_token_have_a_loss(world):
     model, image = world.model(), min(world.paths)
-    (example,) = model.prompter.examples([(image, "Which colour is it?", "red")])
+    (example,) = model.prompter.examples([(image, "Which colour is it?", "red", ())])
     assert model.lm.tokenizer.decode(example.turns[0].answer) == " red<|end|>"
     assert len(model.losses([world.store[image]], [example.turns])) == 2
 
@@ -104,5 +104,7 @@ def test_token_losses_are_cross_entropy_even_for_hopeless_tokens():
 
 
 def test_many_long_texts_of_one_image_are_spread_over_rows(world):
-    examples = world.model().prompter.examples(("image", "", "x" * length) for length in (200, 200, 200, 900, 5))
+    examples = world.model().prompter.examples(
+        ("image", "", text, ()) for text in ("x" * 200, "y" * 200, "z" * 200, "q" * 900, "k")
+    )
     assert [len(example.turns) for example in examples] == [2, 1, 1, 1]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bridgelib.backbones.language.words import words
-from bridgelib.captioning.evaluation import nearest_answers
+from bridgelib.captioning.baselines import nearest_answers
 from bridgelib.captioning.scores import CaptionScores
 
 ORACLE = json.loads(Path(__file__).with_name("oracle.json").read_text())["cases"]
@@ -55,8 +55,8 @@ def test_right_captions_score_in_full_and_wrong_ones_nothing(texts):
 
 
 def test_the_nearest_photo_lends_its_answer_to_the_same_question(world):
-    train = {(row.hash, "Colour?"): [row.text.split()[1]] for row in world.corpus.texts_of("train")[::2]}
-    train = {(image, ""): ["a caption"] for image, _ in train} | train
+    train = world.corpus.texts_of("train")[::2]
+    train += [row._replace(question="Colour?", text=row.text.split()[1]) for row in train]
     rows = world.corpus.texts_of("val")[::2]
     assert nearest_answers(world.store, train, [(row.hash, "Colour?") for row in rows]) == [
         row.text.split()[1] for row in rows

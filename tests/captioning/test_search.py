@@ -6,8 +6,8 @@ import torch
 from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.probe import fastest_decoder
 from bridgelib.backbones.language.runner import Runner
+from bridgelib.backbones.language.tree import Rows
 from bridgelib.captioning.search import beam_search, curb_repetition
-from bridgelib.captioning.settings import DecodeSettings
 
 
 class Chain:
@@ -26,7 +26,7 @@ def search(decoding, embed=lambda ids: ids, end=0, beams=1, length_penalty=0.0, 
 
 def common_token(lm, prefixes):
     """A random model never ends, so a token that it often says is called the end."""
-    answers = search(Runner(Twins(lm)).start(prefixes), lm.embed, max_tokens=5)
+    answers = search(Runner(Twins(lm)).start(Rows.of(prefixes)), lm.embed, max_tokens=5)
     return mode(token for answer in answers for token in answer[1:])
 
 
@@ -57,7 +57,8 @@ def test_cached_decoding_matches_the_plain_path_while_rows_finish(models, name, 
     plain = Runner(Twins(lm))
     end = common_token(lm, prefixes)
     fast, expected = (
-        search(runner.start(prefixes), lm.embed, end, beams) for runner in (fastest_decoder(Twins(lm), 21), plain)
+        search(runner.start(Rows.of(prefixes)), lm.embed, end, beams)
+        for runner in (fastest_decoder(Twins(lm), 21), plain)
     )
     assert fast == expected
     assert len(set(map(len, expected))) > 1
@@ -78,12 +79,5 @@ def test_search_matches_generate(models, beams):
         pad_token_id=end,
         logits_processor=[lambda history, scores: curb_repetition(scores, history)],
     )
-    found = search(fastest_decoder(Twins(lm), 15).start(prefixes), lm.embed, end, beams, 1.0, 7)
+    found = search(fastest_decoder(Twins(lm), 15).start(Rows.of(prefixes)), lm.embed, end, beams, 1.0, 7)
     assert found == [[token for token in row if token != end] for row in expected.tolist()]
-
-
-def test_mixed_grids_and_questions_give_what_each_gives_alone(world):
-    model, settings = world.model(), DecodeSettings(max_tokens=5)
-    images, questions = [world.store[image] for image in list(world.paths)[:6]], ["", "Which colour?"] * 3
-    alone = [model.answer([image], [question], settings)[0] for image, question in zip(images, questions, strict=True)]
-    assert model.answer(images, questions, settings) == alone

@@ -21,6 +21,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import file_digest, write_json
 from bridgelib.core.runtime import take_over_process
 from bridgelib.data.features.extraction import extract
+from tests.devices import simulated
 from tests.faults import contents
 from tests.tiny import FP32, World, picture
 
@@ -98,9 +99,6 @@ def test_all_ranks_end_alike_and_the_first_alone_saves_checkpoints(folder):
     assert {path.name[-1] for path in (folder / "3").glob("checkpoint-*")} == {"0"}
 
 
-def test_a_process_without_a_gpu_of_its_own_is_refused(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    with pytest.raises(BridgeError, match="runtime.processes to 2 or less"):
+def test_a_process_without_a_gpu_of_its_own_is_refused():
+    with simulated("cuda"), pytest.raises(BridgeError, match="runtime.processes to 1 or less"):
         take_over_process(ranks=Ranks(2, 3, 2))

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from bridgelib import BridgeError, Captioner
+from bridgelib.backbones.language.tree import Rows
+from bridgelib.captioning.turns import Question
 from bridgelib.cli import main
 from bridgelib.inference.export.folder import export_captioner
 from tests.tiny import picture
@@ -47,9 +49,9 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     for bundle, (logits, captions) in zip(cases.values(), json.loads(output), strict=True):
         captioner = Captioner.load(bundle, precision="fp32")
         for image, question, row, caption in zip(images, ["", "Which colour is it?"], logits, captions, strict=True):
-            (prefix,) = captioner.model.prefixes(list(captioner.encoder.encode([image])), [question], low=captioner.low)
+            prefix = captioner.model.prefix(*captioner.encoder.encode([image]), Question(question), low=captioner.low)
             np.testing.assert_allclose(
-                row, captioner.model.decoder(len(prefix)).start(prefix[None]).logits[0], atol=5e-3
+                row, captioner.model.decoder(len(prefix)).start(Rows.of(prefix[None])).logits[0], atol=5e-3
             )
             assert [caption] == captioner.caption(image, prompt=question)
 

@@ -10,7 +10,8 @@ from tests.pipeline.project import ROOT, Project, write_classes
 from tests.tiny import write_captions
 
 WITH_A_MODEL = [
-    "language_statistics", "extract_captions", "align", "train", "lora", "evaluate_captions", "extract_classes", "anchors"
+    "language_statistics", "extract_captions", "align", "train", "lora",
+    "evaluate_captions", "extract_classes", "anchors"
 ]  # fmt: skip
 
 
@@ -37,6 +38,13 @@ def test_every_stage_keeps_to_the_devices_rules(models, tmp_path, device, precis
     assert "disagrees" not in output
     assert project.metrics()["captions"]["low"]["val_loss"] > 0
 
-    command = ["bridgelib", "caption", "--json", "--model", "data/models/captioner", str(tmp_path / "captions/images/0.png")]
+    command = [
+        "bridgelib",
+        "caption",
+        "--json",
+        "--model",
+        "data/models/captioner",
+        str(tmp_path / "captions/images/0.png"),
+    ]
     assert "--trust-remote-code" in project.run(*command, fails=True)
     assert "caption" in json.loads(project.run(*command, "--trust-remote-code").splitlines()[-1])

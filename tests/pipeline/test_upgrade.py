@@ -8,6 +8,7 @@ import yaml
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.nested import flattened
+from bridgelib.pipeline.merging import RELEASED
 from bridgelib.pipeline.scaffold import create_project, template
 from bridgelib.pipeline.upgrade import upgrade
 from tests.faults import contents
@@ -48,6 +49,7 @@ def old(released, tmp_path):
 
 def test_it_keeps_the_users_settings_comments_and_stages(old, released):
     old.edit("params.yaml", "  shots: 16 ", "  # We have few photos.\n  shots: 2 ")
+    old.edit("params.yaml", "  rank: 8 ", "  rank: 4 ")
     old.edit("params.yaml", "runtime:", "mine: {unit: 1}  # for count\n\nruntime:")
     old.edit("dvc.yaml", "\n  report:", f"{OWN_STAGE}\n  report:")
     old.edit("dvc.yaml", "stages.train\n", "stages.train train.lr=0.002  # tuned by hand\n    frozen: true\n")
@@ -62,7 +64,8 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
 
     assert "stages/lora.py has edits of yours" in old.run("bridgelib", "upgrade")
     params, pipeline = ((old.folder / name).read_text() for name in ("params.yaml", "dvc.yaml"))
-    assert settings.items() < flattened(yaml.safe_load(params)).items()
+    now = flattened(yaml.safe_load(params))
+    assert {key for key in settings if now[key] != settings[key]} == RELEASED["defaults"].keys() - {"lora.rank"}
     for comment in ("# We have few photos.", "# for count", "# keep a photo and its copies"):
         assert comment in params
     assert OWN_STAGE in pipeline

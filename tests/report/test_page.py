@@ -34,12 +34,14 @@ MEASURE = """<script>addEventListener("load", () => document.body.textContent = 
 @pytest.fixture(scope="module")
 def findings(world, bundles):
     model = CaptionModel.load(bundles / "captioner", world.models.lm())
-    results = evaluate_captioner(model, world.corpus, world.store, DecodeSettings(), "full")
-    for item in results["items"]:
-        item.update(answer=ARABIC, references=[HOSTILE])
+    mixed = replace(world.corpus, texts=world.corpus.texts + world.questions().texts)
+    results = evaluate_captioner(model, mixed, world.store, DecodeSettings(), "full")
+    results["answers"]["groups"][0]["question"] = HOSTILE
+    for item in results["items"] + results["answers"]["items"]:
+        item.update(answer=ARABIC, references=[HOSTILE], history=[(HOSTILE, HOSTILE)])
     spectrum = Spectrum.of(Moments([np.eye(5)]), 3, {})
-    curves = {"align_loss": [], "train_loss": [(1, 3.0), (2, 2.0)], "val_loss": [(2, 2.5)]}
-    captions = CaptionFindings(world.corpus, world.root, results, curves, spectrum, spectrum)
+    curves = {"train_loss": [(1, 3.0), (2, 2.0)], "val_loss": [(2, 2.5)]}
+    captions = CaptionFindings(world.corpus, world.root, results, curves, (spectrum, spectrum))
 
     labels = [row._replace(text=row.text.split()[1]) for row in world.corpus.texts[::2]]
     corpus = replace(world.corpus, texts=labels, notes={"demo": False, "left_out": [f"skipped {HOSTILE}"]})
@@ -97,11 +99,30 @@ def test_the_page_in_a_browser(page, tmp_path, width):
     assert f"red{HOSTILE}" in seen["text"]
 
 
+def leads(found):
+    return {sentence.lead.partition(",")[0]: sentence.tone for sentence in caption_verdict(found)}
+
+
 def test_a_connector_that_ignores_its_image_is_flagged(findings):
-    assert next(caption_verdict(findings.captions)).tone == "good"
+    assert leads(findings.captions)["The connector uses its image."] == "good"
     blind = copy.deepcopy(findings.captions)
     blind.results["systems"]["full"]["metrics"]["wrong_image_cost"] = 0.01
-    assert next(caption_verdict(blind)).lead.startswith("The connector ignores its image")
+    assert leads(blind)["The connector ignores its image"] == "alarm"
+
+
+def test_the_verdict_says_whether_the_image_adds_to_the_answers(world, findings, answerer):
+    assert leads(findings.captions)["The image adds nothing to its answers"] == "alarm"
+    model, corpus = CaptionModel.load(answerer, world.models.lm()), world.questions()
+    corpus = replace(corpus, images=[one._replace(split=one.split.replace("test", "val")) for one in corpus.images])
+    results = evaluate_captioner(model, corpus, world.store, DecodeSettings(), "full")
+    assert leads(found := replace(findings.captions, results=results))["The image helps it to answer."] == "good"
+    assert replace(findings, captions=found).metrics()["answers"].keys() >= {"accuracy_wrong_image", "blind_accuracy"}
+
+
+def test_few_photos_get_the_advice_of_a_pretrained_start(findings):
+    own = replace(findings.captions, corpus=replace(findings.captions.corpus, notes={"demo": False}))
+    assert "try init=smolvlm-256m" in list(caption_verdict(own))[-1].detail
+    assert not any("photos" in lead for lead in leads(replace(own, spectra=None)))
 
 
 def test_a_better_baseline_is_named(findings):

@@ -37,6 +37,13 @@ class Block:
         stream += self.down(self.activation(self.up(self.norm2(stream))))
 
 
+def mean_of_patches(tokens: Tensor, padding: Tensor | None) -> Tensor:
+    """In place of a pooling head, which a vision-language model's tower lacks."""
+    if padding is None:
+        return tokens.mean(1)
+    return (padding[:, 0].float().softmax(-1) @ tokens)[:, 0]
+
+
 class PoolingHead:
     """Attention from one learned query. The query is constant, so no token needs a key or a value of its own."""
 

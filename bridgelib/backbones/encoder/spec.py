@@ -1,13 +1,19 @@
 """What decides an image's features, and what an image's features are."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bridgelib.backbones.encoder.settings import FeatureSettings
+from bridgelib.backbones.families import family_of
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import Format
+
+FORMAT = Format("encoder", 1)
+_PATCHES_A_TOKEN = 4  # in LFM2-VL, whose processor counts tokens
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,16 @@ class EncoderSpec:
     resample: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    min_patches: int | None = None  # If set, an image keeps its own size between this and max_patches.
 
     @classmethod
     def of(cls, backbone: Backbone, settings: FeatureSettings) -> "EncoderSpec":
-        naflex = is_naflex(backbone)
-        vision = backbone.json_file("config.json").get("vision_config", {})
-        processor = image_processor_config(backbone)
+        """A vision-language model sees images as it was trained to, whatever the `settings`."""
+        naflex, vision, processor = is_naflex(backbone), _vision_config(backbone), image_processor_config(backbone)
+        least = None
+        if family_of(backbone):
+            settings = FeatureSettings(max_patches=_PATCHES_A_TOKEN * processor.get("max_image_tokens", 256))
+            least = _PATCHES_A_TOKEN * processor.get("min_image_tokens", 64) if naflex else None
         # A config file leaves out the values that are transformers' defaults.
         patch, layers = vision.get("patch_size", 16), vision.get("num_hidden_layers", 12)
         if settings.layer is not None and not -layers - 1 <= settings.layer <= layers:
@@ -51,6 +61,7 @@ class EncoderSpec:
             resample=processor.get("resample", 2 if naflex else 3),
             mean=tuple(processor.get("image_mean", [0.5] * 3)),
             std=tuple(processor.get("image_std", [0.5] * 3)),
+            min_patches=least,
         )
 
     @classmethod
@@ -58,9 +69,16 @@ class EncoderSpec:
         spec = cls(**fields)
         return replace(spec, backbone=Backbone(**fields["backbone"]), mean=tuple(spec.mean), std=tuple(spec.std))
 
+    @classmethod
+    def load(cls, path: Path) -> "EncoderSpec":
+        return cls.from_fields(FORMAT.load_json(path))
+
+    def save(self, path: Path) -> None:
+        FORMAT.save_json(path, asdict(self))
+
     @property
     def width(self) -> int:
-        return int(self.backbone.json_file("config.json").get("vision_config", {}).get("hidden_size", 768))
+        return int(_vision_config(self.backbone).get("hidden_size", 768))
 
     def require_same(self, other: "EncoderSpec", what: str) -> None:
         """Refuse features from `other` where `what` was made for these."""
@@ -73,11 +91,24 @@ class EncoderSpec:
 
 
 def is_naflex(backbone: Backbone) -> bool:
-    """Fixed-resolution SigLIP2 checkpoints have the first SigLIP's model type."""
-    kind = backbone.json_file("config.json").get("model_type")
+    family = family_of(backbone)
+    return family.naflex if family else require_siglip(backbone) == "siglip2"
+
+
+def require_siglip(backbone: Backbone) -> str:
+    """Its model type. Fixed-resolution SigLIP2 checkpoints have the first SigLIP's."""
+    kind = backbone.model_type
     if kind not in ("siglip", "siglip2"):
         raise BridgeError(f"The encoder {backbone.id} is a {kind} model; expected SigLIP or SigLIP2.")
-    return bool(kind == "siglip2")
+    return kind
+
+
+def _vision_config(backbone: Backbone) -> dict[str, Any]:
+    if not family_of(backbone):
+        return dict(backbone.json_file("config.json").get("vision_config", {}))
+    from transformers import AutoConfig  # Each family has defaults of its own.
+
+    return dict(backbone.pretrained(AutoConfig).vision_config.to_dict())
 
 
 def image_processor_config(backbone: Backbone) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""SigLIP2's vision tower, fixed-resolution and NaFlex."""
+"""A SigLIP vision tower, fixed-resolution or NaFlex, alone or from a vision-language model."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bridgelib.backbones.encoder.blocks import Block, PoolingHead
+from bridgelib.backbones.encoder.blocks import Block, PoolingHead, mean_of_patches
 from bridgelib.backbones.encoder.patches import cut_patches
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec, is_naflex
 from bridgelib.backbones.encoder.stock import stock_output, stock_tower
+from bridgelib.backbones.families import family_of
 from bridgelib.core.attention import additive_mask
 from bridgelib.core.batches import in_batches
 from bridgelib.core.errors import BridgeError
@@ -42,7 +43,8 @@ class VisionEncoder:
         self._position_table = stock.embeddings.position_embedding.weight
         self._positions = cache(self._positions_on_grid)
         self._blocks = [Block(layer, runtime.dtype) for layer in stock.encoder.layers]
-        self._norm, self._head = stock.post_layernorm, PoolingHead(stock.head)
+        self._norm = stock.post_layernorm
+        self._head = mean_of_patches if family_of(spec.backbone) else PoolingHead(stock.head)
         self._check_against(stock, naflex)
 
     def encode(self, sources: Iterable[ImageSource], *, steady: bool = False) -> Iterator[Encoded]:
@@ -60,6 +62,7 @@ class VisionEncoder:
     @torch.inference_mode()
     def _encode_batch(self, grids: Sequence[np.ndarray], length: int) -> list[Encoded]:
         counts = [grid.shape[0] * grid.shape[1] for grid in grids]
+        length = max(length, *counts)  # Rounding a thin image's sides up can pass the budget.
         stream = self._embed(self._normalised(grids, length))
         for row, grid, count in zip(stream, grids, counts, strict=True):
             row[:count] += self._positions(*grid.shape[:2])
@@ -118,8 +121,10 @@ class VisionEncoder:
             .repeat(side, 3)
         )
         expected = stock_output(stock, self._normalised([grid], rows * columns).reshape(grid.shape))
-        found = torch.from_numpy(self._encode_batch([grid], rows * columns)[0].pooled)
-        cosine = functional.cosine_similarity(found, expected.pooler_output[0].cpu(), dim=0)
+        (ours,) = self._encode_batch([grid], rows * columns)
+        pooled = isinstance(self._head, PoolingHead)
+        found, right = (ours.pooled, expected.pooler_output) if pooled else (ours.patches, expected.last_hidden_state)
+        cosine = functional.cosine_similarity(torch.from_numpy(found).float().flatten(), right.cpu().flatten(), dim=0)
         if not cosine >= _LEAST_COSINE_TO_STOCK:
             raise BridgeError(
                 f"{self.spec.backbone.id} gives other features here than in transformers (cosine {cosine:.3f}). "

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bridgelib.backbones.families import family_of
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 
-_GENERATION = "generation_config.json"
+_GENERATION, _PROCESSOR_TEMPLATE = "generation_config.json", "chat_template.json"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Description:
     tokenizer: Any
     context: int | None
     width: int  # of its embeddings
+    markers: tuple[str, str] | None  # what a vision-language model has around an image
     stops: list[int]  # the tokens on which its own generation ends
 
     @classmethod
@@ -27,7 +29,10 @@ class Description:
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
         width = getattr(config, "word_embed_proj_dim", config.hidden_size)  # OPT projects its embeddings.
         tokenizer = backbone.pretrained(AutoTokenizer, trust_remote_code=trust_remote_code)
-        return cls(backbone, tokenizer, context, width, _stops(backbone))
+        family = family_of(backbone)
+        if family and (backbone.folder / _PROCESSOR_TEMPLATE).exists():
+            tokenizer.chat_template = backbone.json_file(_PROCESSOR_TEMPLATE)["chat_template"]
+        return cls(backbone, tokenizer, context, width, family.markers if family else None, _stops(backbone))
 
     def require_context(self, length: int, what: str = "A sequence") -> None:
         if self.context and length > self.context:
@@ -49,5 +54,7 @@ def require_no_own_code(backbone: Backbone) -> None:
 
 
 def _stops(backbone: Backbone) -> list[int]:
-    ids = backbone.json_file(_GENERATION if (backbone.folder / _GENERATION).exists() else "config.json").get("eos_token_id")
+    ids = backbone.json_file(_GENERATION if (backbone.folder / _GENERATION).exists() else "config.json").get(
+        "eos_token_id"
+    )
     return [ids] if isinstance(ids, int) else list(ids or ())

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bridgelib.backbones.families import family_of, whole_model
 from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.linear import has_onednn
@@ -29,7 +30,10 @@ class LanguageModel:
         from transformers import AutoModelForCausalLM
 
         description = Description.load(backbone, trust_remote_code=trust_remote_code)
-        model = backbone.frozen(AutoModelForCausalLM, dtype=runtime.dtype, trust_remote_code=trust_remote_code)
+        if family_of(backbone):
+            model = text_only(whole_model(backbone, runtime.dtype))
+        else:
+            model = backbone.frozen(AutoModelForCausalLM, dtype=runtime.dtype, trust_remote_code=trust_remote_code)
         return cls(description, model.to(runtime.device), runtime)
 
     @property
@@ -75,7 +79,7 @@ class LanguageModel:
 
 
 def text_only(model: Any) -> Any:
-    """The causal model inside one that also has a vision tower, as Gemma 3 does from 4B up. It shares the weights."""
+    """The causal model inside one that also sees, such as SmolVLM or a large Gemma 3. It shares the weights."""
     from transformers import AutoModelForCausalLM
 
     if (config := model.config.get_text_config()) is model.config:

@@ -1,7 +1,7 @@
 """Choose how to run a model, by trying each shortcut against the model's own forward."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,8 +29,8 @@ def fastest_scorer(twins: Twins, longest_sequence: int, longest_row: int) -> Run
     return _fastest(twins, longest_sequence, longest_row, _Probe.scored, _EXACT)
 
 
-def fastest_decoder(twins: Twins, longest_sequence: int) -> Runner:
-    return _fastest(twins, longest_sequence, 0, _Probe.decoded, ("caches", *_EXACT))
+def fastest_decoder(twins: Twins, longest_sequence: int, longest_row: int = 0) -> Runner:
+    return _fastest(twins, longest_sequence, longest_row, _Probe.decoded, ("caches", *_EXACT))
 
 
 @torch.no_grad()
@@ -97,21 +97,23 @@ class _Probe:
 
     def scored(self, runner: Runner) -> Tensor:
         embeds = self._embeds if runner.shortcuts.shares_prefixes else self._embeds[self._sequence]
-        tree: TokenTree[int] = TokenTree(self._prefix)
-        for start in range(self._prefix, len(embeds), _BRANCH):
-            places = tree.add(range(start, start + _BRANCH))
-        return runner.logits(
-            Rows(embeds[None], visibility([tree]).to(self._device), torch.tensor(places, device=self._device))
-        )
+        return runner.logits(self._branches(embeds, range(len(embeds) - _BRANCH, len(embeds))))
 
     def decoded(self, runner: Runner) -> Tensor:
         """The right beam changes sides with a wrong one at each step."""
-        decoding, logits = runner.start(self._embeds[None, : self._prefix]), []
+        embeds = self._embeds[: -_BRANCH if runner.decodes_trees else self._prefix]
+        decoding, logits = runner.start(self._branches(embeds, [self._prefix - 1])), []
         for step, right in enumerate(self._embeds[-_BRANCH:]):
             parents = torch.tensor([[1, 0] if step else [0, 0]], device=self._device)
             decoding.advance(parents, torch.stack([right, -right]).roll(step, 0)[None])
             logits.append(decoding.logits[step % 2])
         return torch.stack(logits)
+
+    def _branches(self, embeds: Tensor, wanted: Sequence[int]) -> Rows:
+        tree: TokenTree[int] = TokenTree(self._prefix)
+        for start in range(self._prefix, len(embeds), _BRANCH):
+            tree.add(range(start, start + _BRANCH))
+        return Rows(embeds[None], visibility([tree]).to(self._device), torch.tensor(wanted, device=self._device))
 
 
 class _InPrecision(TorchFunctionMode):

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.weak import WeakIdKeyDictionary
 
 from bridgelib.backbones.language.lora import change_of, linear_layers, matrix_of
@@ -47,7 +46,8 @@ def _inputs_of(layers: dict[str, Any], run: Callable[[], object]) -> dict[str, T
 class _Product:
     def __init__(self, layers: Sequence[Any]) -> None:
         matrices = [matrix_of(layer) for layer in layers]
-        self._layers, self._widths = layers, [len(matrix) for matrix in matrices]
+        self._changes = list(filter(None, map(change_of, layers)))  # from LoRA, for all of the layers or none
+        self._widths = [len(matrix) for matrix in matrices]
         biases = [
             matrix.new_zeros(len(matrix)) if layer.bias is None else layer.bias
             for layer, matrix in zip(layers, matrices, strict=True)
@@ -55,18 +55,16 @@ class _Product:
         has_bias = any(layer.bias is not None for layer in layers)
         matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
         self._frozen = FrozenLinear(matrix, torch.cat(biases) if has_bias else None)
-        self._has_lora = change_of(layers[0]) is not None
         self._unread = WeakIdKeyDictionary()  # by input, the parts of its product that no layer has asked for yet
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self._frozen.dtype)
-        outputs = self._frozen(inputs)
-        if not self._has_lora:
-            return outputs
-        lefts, rights = zip(*filter(None, map(change_of, self._layers)), strict=True)
-        left, right = torch.block_diag(*lefts).to(inputs.dtype), torch.cat(rights).to(inputs.dtype)
-        narrow = functional.linear(inputs, right)
-        return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), left.T).view_as(outputs)
+        rows = inputs.to(self._frozen.dtype).flatten(0, -2)
+        outputs = self._frozen(rows)
+        if self._changes:
+            left = torch.block_diag(*(change.left for change in self._changes)).to(rows.dtype)
+            right = torch.cat([change.right for change in self._changes]).to(rows.dtype)
+            outputs.addmm_(rows @ right.T, left.T)
+        return outputs.unflatten(0, inputs.shape[:-1])
 
     def part(self, index: int, inputs: Tensor) -> Tensor:
         """One layer's output. The first layer to ask has the product computed for all."""

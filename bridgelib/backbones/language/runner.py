@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bridgelib.backbones.language.lean import WANTED, Shortcuts, Twins
-from bridgelib.backbones.language.tree import Rows, last_places
+from bridgelib.backbones.language.tree import Rows
 from bridgelib.core.attention import additive_mask
 
 
@@ -35,10 +35,13 @@ class Runner:
             options = {"attention_mask": mask, "position_ids": rows.positions}
         return self.forward(rows.embeds, rows.wanted, cache, keeps=cache is not None, **options)[0]
 
-    def start(self, prefixes: Tensor) -> Decoding:
-        """`prefixes` is [prefixes, length, width], without padding."""
-        shared = self.shortcuts.shares_prefixes and self.shortcuts.caches
-        return _TreeDecoding(self, prefixes) if shared else _RowDecoding(self, prefixes)
+    @property
+    def decodes_trees(self) -> bool:
+        return self.shortcuts.shares_prefixes and self.shortcuts.caches
+
+    def start(self, rows: Rows) -> Decoding:
+        """Go on from each wanted place. Unless this decodes trees, each row must be one sequence, without padding."""
+        return _TreeDecoding(self, rows) if self.decodes_trees else _RowDecoding(self, rows.embeds)
 
     def forward(self, embeds: Tensor, wanted: Tensor, cache: Any, *, keeps: bool, **options: Any) -> tuple[Tensor, Any]:
         """The logits at the `wanted` places, and the cache if the model `keeps` one."""
@@ -68,27 +71,34 @@ class _RowDecoding:
 
     def _run(self, embeds: Tensor) -> None:
         keeps = self._runner.shortcuts.caches
-        self.logits, self._cache = self._runner.forward(embeds, last_places(embeds), self._cache, keeps=keeps)
+        self.logits, self._cache = self._runner.forward(embeds, Rows.of(embeds).wanted, self._cache, keeps=keeps)
 
 
 class _TreeDecoding:
-    """An image's beams share one cache. A beam is the set of places that it sees, so nothing is reordered."""
+    """All that follows an image shares one row of the cache. A beam is the set of places that it sees."""
 
-    def __init__(self, runner: Runner, prefixes: Tensor) -> None:
+    def __init__(self, runner: Runner, rows: Rows) -> None:
         from transformers import DynamicCache
 
-        count, length, _ = prefixes.shape
-        # Without the model's config it keeps every place. A window of its rows would not be a beam's window.
+        # Without the model's config it keeps every place. A window of a row would not be a beam's window.
         self._runner, self._cache = runner, DynamicCache()
-        causal = prefixes.new_ones(length, length, dtype=torch.bool).tril().expand(count, -1, -1)
-        self._seen = causal[:, -1:]  # [prefixes, beams, places]
-        self.logits = runner.logits(Rows(prefixes, causal, last_places(prefixes)), self._cache)
+        self._run(rows)
 
     def advance(self, parents: Tensor, embeds: Tensor) -> None:
-        count, beams = parents.shape
-        if count < len(self._seen):
-            self._cache.reorder_cache(parents[:, 0] // self._seen.shape[1])
-        itself = torch.eye(beams, dtype=torch.bool, device=embeds.device).expand(count, -1, -1)
-        self._seen = torch.cat([self._seen.flatten(0, 1)[parents], itself], dim=-1)
-        everywhere = torch.arange(count * beams, device=embeds.device)
-        self.logits = self._runner.logits(Rows(embeds, self._seen, everywhere), self._cache)
+        parents, embeds = parents.flatten(), embeds.flatten(0, 1)
+        still_open, rows, counts = self._rows[parents].unique_consecutive(return_inverse=True, return_counts=True)
+        if len(still_open) < self._count:
+            self._cache.reorder_cache(still_open)
+        count, width = len(still_open), int(counts.max())
+        wanted = rows * width + torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[rows]
+
+        def padded(values: Tensor) -> Tensor:
+            return values.new_zeros(count * width, values.shape[1]).index_put_((wanted,), values).view(count, width, -1)
+
+        itself = torch.eye(width, dtype=torch.bool, device=rows.device).expand(count, -1, -1)
+        self._run(Rows(padded(embeds), torch.cat([padded(self._seen[parents]), itself], dim=-1), wanted))
+
+    def _run(self, rows: Rows) -> None:
+        self._count, length, _ = rows.embeds.shape
+        self._rows, self._seen = rows.wanted // length, rows.visible.flatten(0, 1)[rows.wanted]  # of each beam
+        self.logits = self._runner.logits(rows, self._cache)

@@ -1,10 +1,12 @@
 """The tokens around an image: [opening] [image] [question] [cue] [answer] [end]."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
+from bridgelib.backbones.families import IMAGE_TOKEN
 from bridgelib.core.batches import in_batches
 from bridgelib.core.errors import BridgeError, first_line
 
@@ -20,29 +22,55 @@ _TEXTS_AT_ONCE = 1024  # A tokenizer's full output takes kilobytes a text.
 class Template:
     opening: list[int]
     cue: list[int]
-    answer_lead: str
+    answer_lead: str  # a space, or nothing
     end: int
+    after_image: list[int] = field(default_factory=list)
+    # A turn that another follows is [question] [earlier cue] [answer] [next turn]. None if the template takes just one.
+    earlier_cue: list[int] | None = None
+    next_turn: list[int] = field(default_factory=list)
+    question_lead: str = ""
 
     @classmethod
-    def of(cls, tokenizer: Any, *, chat: bool, stops: Sequence[int] = ()) -> "Template":
-        """With `chat`, the tokenizer's own template is used if it has one. `stops` are the model's own end tokens."""
+    def of(
+        cls, tokenizer: Any, *, chat: bool, stops: Sequence[int] = (), markers: tuple[str, str] | None = None
+    ) -> "Template":
+        """With `chat`, the tokenizer's own template is used if it has one.
+
+        `stops` are the model's own end tokens, and `markers` what a vision-language model has around an image.
+        """
         if chat and tokenizer.chat_template:
-            return cls._of_chat(tokenizer, stops)
-        opening = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-        return cls(opening, tokenize(tokenizer, _PLAIN_CUE), " ", _end(tokenizer, stops))
+            return cls._of_chat(tokenizer, stops, markers)
+        opening, cue = (
+            [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id],
+            tokenize(tokenizer, _PLAIN_CUE),
+        )
+        return cls(opening, cue, " ", _end(tokenizer, stops), earlier_cue=cue, next_turn=tokenize(tokenizer, "\n"))
 
     @classmethod
-    def _of_chat(cls, tokenizer: Any, stops: Sequence[int]) -> "Template":
-        """From a whole turn. A generation prompt may differ from it, as by opening a block of thoughts."""
-        before, _, rest = _whole_turn(tokenizer).partition(_QUESTION)
-        between, found, after = rest.partition(_ANSWER)
-        if not (found and between):
-            raise BridgeError(f"This model's chat template has no place for a question and its answer. {_NO_CHAT}")
-        # A tokenizer joins a space to the word after it.
-        lead = " " if between.endswith(" ") else ""
-        opening, cue, closing = tokenizer([before, between.removesuffix(lead), after], add_special_tokens=False).input_ids
+    def _of_chat(cls, tokenizer: Any, stops: Sequence[int], markers: tuple[str, str] | None) -> "Template":
+        """From whole turns. A generation prompt may differ from them, as by opening a block of thoughts."""
+
+        def ids(text: str) -> list[int]:
+            return list(tokenizer(text, add_special_tokens=False).input_ids)
+
+        def before_text(part: str) -> tuple[list[int], str]:
+            """A tokenizer joins a space to the word after it."""
+            lead = " " if part.endswith(" ") else ""
+            return ids(part.removesuffix(lead)), lead
+
+        before, between, after = _around_texts(tokenizer, 1, sees=bool(markers))
+        after_image = ""
+        if markers:
+            before, _, after_image = before.replace(IMAGE_TOKEN, IMAGE_TOKEN.join(markers)).partition(IMAGE_TOKEN)
         controls = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special} | set(stops)
-        return cls(opening, cue, lead, _end(tokenizer, stops, [id_ for id_ in closing if id_ in controls]))
+        end = _end(tokenizer, stops, [id_ for id_ in ids(after) if id_ in controls])
+        template = cls(ids(before), *before_text(between), end, ids(after_image))
+        try:
+            _, earlier_cue, next_turn, *_ = _around_texts(tokenizer, 2, sees=bool(markers))
+        except BridgeError:
+            return template
+        tokens, lead = before_text(next_turn)
+        return replace(template, earlier_cue=before_text(earlier_cue)[0], next_turn=tokens, question_lead=lead)
 
 
 def tokenize(tokenizer: Any, text: str) -> list[int]:
@@ -55,18 +83,31 @@ def tokenize_each(tokenizer: Any, texts: Iterable[str]) -> Iterator[list[int]]:
         yield from tokenizer(batch, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
 
 
-def _whole_turn(tokenizer: Any) -> str:
+def _around_texts(tokenizer: Any, turns: int, *, sees: bool) -> list[str]:
+    """What the template writes before, between and after the texts of so many questions and their answers."""
+    texts = [_QUESTION, _ANSWER] * turns
+    contents: list[Any] = [[{"type": "text", "text": text}] if sees else text for text in texts]
+    if sees:
+        contents[0].insert(0, {"type": "image"})
+    parts = re.split(f"({_QUESTION}|{_ANSWER})", _rendered(tokenizer, contents))
+    if parts[1::2] != texts or not parts[2]:
+        raise BridgeError(f"This model's chat template has no place for a question and its answer. {_NO_CHAT}")
+    return parts[::2]
+
+
+def _rendered(tokenizer: Any, contents: Sequence[Any]) -> str:
     from jinja2 import TemplateError
 
+    options = {"enable_thinking": False, "strftime_now": _TEMPLATE_DATE.strftime}
     # Some templates, such as Jais 3's, refuse an answer that does not say what was thought before it.
     for thoughts in ({}, {"reasoning_content": ""}):
-        turns = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER, **thoughts}]
+        speakers = [{"role": "user"}, {"role": "assistant", **thoughts}]
+        turns = [speakers[place % 2] | {"content": content} for place, content in enumerate(contents)]
         try:
-            options = {"enable_thinking": False, "strftime_now": _TEMPLATE_DATE.strftime}
             return str(tokenizer.apply_chat_template(turns, tokenize=False, **options))
         except (TemplateError, TypeError, ValueError) as error:
-            refusal = error
-    raise BridgeError(f"This model's chat template fails on a question and its answer ({first_line(refusal)}). {_NO_CHAT}")
+            refusal = first_line(error)
+    raise BridgeError(f"This model's chat template fails on a question and its answer ({refusal}). {_NO_CHAT}")
 
 
 def _end(tokenizer: Any, stops: Sequence[int], closing: Sequence[int] = ()) -> int:

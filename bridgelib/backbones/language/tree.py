@@ -52,12 +52,13 @@ class Rows:
     visible: Tensor  # [rows, length, length], or more columns where earlier places are cached
     wanted: Tensor  # the places that need logits, counted through all rows
 
+    @classmethod
+    def of(cls, embeds: Tensor) -> "Rows":
+        """One sequence a row, without padding, of which the last place is wanted."""
+        rows, length, _ = embeds.shape
+        causal = embeds.new_ones(length, length, dtype=torch.bool).tril().expand(rows, -1, -1)
+        return cls(embeds, causal, torch.arange(1, rows + 1, device=embeds.device) * length - 1)
+
     @property
     def positions(self) -> Tensor:
         return self.visible.sum(-1) - 1
-
-
-def last_places(embeds: Tensor) -> Tensor:
-    """The last place of each row of `embeds` [rows, length, width], counted through all rows."""
-    rows, length, _ = embeds.shape
-    return torch.arange(1, rows + 1, device=embeds.device) * length - 1

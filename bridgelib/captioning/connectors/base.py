@@ -14,9 +14,10 @@ from bridgelib.core.errors import BridgeError
 
 
 class BaseConnector(nn.Module, ABC):
-    """Turns an image's patch features into soft tokens of one learned length."""
+    """Turns an image's patch features into soft tokens."""
 
     kind: ClassVar[str]  # its name in params.yaml and in bundles
+    has_low_mode: ClassVar[bool] = True
 
     def __init__(self, target_norm: float, **shape: Any) -> None:
         """`shape` holds the subclass's other arguments, from which a bundle builds it again."""

@@ -7,9 +7,10 @@ import torch
 
 from bridgelib.captioning.connectors.base import BaseConnector
 from bridgelib.captioning.connectors.mlp import Connector
+from bridgelib.captioning.connectors.projector import Projector
 from bridgelib.core.errors import require_choice
 
-KINDS: dict[str, type[BaseConnector]] = {kind.kind: kind for kind in (Connector,)}
+KINDS: dict[str, type[BaseConnector]] = {kind.kind: kind for kind in (Connector, Projector)}
 
 
 def connector_class(kind: str) -> type[BaseConnector]:

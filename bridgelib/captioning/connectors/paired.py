@@ -23,6 +23,11 @@ class PairedConnector:
     encoder: EncoderSpec
     lm: Backbone
 
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it and both sides are parts of one vision-language model."""
+        return self.encoder.backbone == self.lm
+
     def require_lm(self, lm: Backbone) -> None:
         if lm.revision != self.lm.revision:
             raise BridgeError(f"This connector is for the language model {self.lm}, not for {lm}.")

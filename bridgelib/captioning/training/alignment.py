@@ -10,10 +10,12 @@ import torch
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.vocabulary import Vocabulary
 from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.questions import is_short_answer
 from bridgelib.captioning.settings import AlignSettings
 from bridgelib.captioning.training.batches import plan_batches
 from bridgelib.captioning.training.lexical import Lexicon
 from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.store import FeatureStore
 
 logger = logging.getLogger(__name__)
@@ -24,14 +26,14 @@ def align(
     connector: PairedConnector,
     lm: LanguageModel,
     store: FeatureStore,
-    texts: Iterable[tuple[str, str, str]],
+    texts: Iterable[TextRow],
     settings: AlignSettings,
     *,
     lows: Sequence[bool] = (False,),
     seed: int = 0,
     callbacks: Callbacks = Callbacks(),
 ) -> list[float]:
-    """Train `connector` in place on rows of image, question and answer, and return each step's loss.
+    """Train `connector` in place, and return each step's loss.
 
     Every step trains each token mode in `lows`.
     """
@@ -39,8 +41,9 @@ def align(
     connector.require_encoder(store.spec)
     vocabulary, ranks = Vocabulary(lm), lm.runtime.ranks
     words: dict[str, list[int]] = defaultdict(list)
-    for image, _, answer in texts:
-        words[image] += vocabulary.pieces(answer)
+    for row in texts:
+        # "What is left of the sofa?" says more about its image than "lamp" does.
+        words[row.hash] += vocabulary.pieces(f"{row.question} {row.text}" if is_short_answer(row) else row.text)
     images, lexicon = list(words), Lexicon(list(words.values()), vocabulary.embed)
     if len(lexicon.words) < 2:
         logger.info("Too few words recur in the captions to align the connector, so it stays as it is.")

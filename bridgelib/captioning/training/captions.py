@@ -22,16 +22,21 @@ def train_captioner(
     callbacks: Callbacks = Callbacks(),
     name: str = "train",
     lm_weights: Sequence[nn.Parameter] = (),
+    lm_lr: float = 0.0,
+    keeps_start: bool = False,
 ) -> TrainingState:
     """Train `train.model` in place. `low` is its main mode; a share `mixed_modes` of the steps takes the other.
 
-    With `lm_weights` the model is already trained, so its start competes with the epochs for the best val loss.
+    With `keeps_start`, the model as it comes competes with the epochs for the best val loss.
     """
     model, ranks = train.model, train.model.lm.runtime.ranks
     model.lm.recomputes = settings.activation_checkpointing
-    model.longest_answer = max(len(turn.answer) for example in train.examples for turn in example.turns)
+    model.connector.requires_grad_(settings.lr > 0)
+    answers = (turn.answer for example in train.examples for turn in example.turns)
+    model.longest_answer = max(model.longest_answer, *map(len, answers))
+    model.knows_captions = model.knows_captions or train.has_captions
     plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
-    lows = plan_modes(len(plan), low, settings.mixed_modes, seed)
+    lows = plan_modes(len(plan), low, settings.mixed_modes if model.connector.has_low_mode else 0, seed)
 
     def backward(step: int) -> float:
         members = plan[step].tolist()
@@ -45,7 +50,8 @@ def train_captioner(
     weights = list(model.connector.parameters())
     groups = [
         {"params": [w for w in weights if w.ndim > 1], "lr": settings.lr, "weight_decay": settings.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1] + list(lm_weights), "lr": settings.lr, "weight_decay": 0.0},
+        {"params": [w for w in weights if w.ndim <= 1], "lr": settings.lr, "weight_decay": 0.0},
+        {"params": list(lm_weights), "lr": lm_lr, "weight_decay": 0.0},
         {"params": [model.offsets], "lr": settings.prompt_lr, "weight_decay": 0.0},
     ]
     epoch = len(plan) // settings.epochs
@@ -53,7 +59,7 @@ def train_captioner(
     module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
     with if_out_of_memory(_memory_advice(settings, train.max_tokens)):
         return optimise(
-            name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if lm_weights else 1 :]
+            name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )
 
 

@@ -1,8 +1,7 @@
-"""The optional second stage: tune the language model with LoRA, together with the connector."""
+"""The second stage: tune the language model with LoRA, together with the connector."""
 
 from dataclasses import replace
 
-from bridgelib.backbones.language import lora
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import LoraSettings, TrainSettings
@@ -24,14 +23,20 @@ def tune_with_lora(
     seed: int = 0,
     callbacks: Callbacks = Callbacks(),
 ) -> TrainingState:
-    """Everything trains at `settings.lr`, in the first stage's batches."""
-    weights = model.attach_lora(settings.rank, seed)
+    """In the first stage's batches. If no epoch lowers the val loss, the model stays as it came."""
+    weights, rate = model.attach_lora(settings.rank, seed), settings.lr * settings.connector_share
     train, val = (
         CaptionSet(model, store, corpus.texts_of(split), first_stage.max_tokens) for split in ("train", "val")
     )
-    second_stage = replace(first_stage, epochs=settings.epochs, lr=settings.lr, prompt_lr=settings.lr)
-    state = train_captioner(
-        train, val, second_stage, low=low, seed=seed + 1, callbacks=callbacks, name="lora", lm_weights=weights
+    return train_captioner(
+        train,
+        val,
+        replace(first_stage, epochs=settings.epochs, lr=rate, prompt_lr=settings.lr),
+        low=low,
+        seed=seed + 1,
+        callbacks=callbacks,
+        name="lora",
+        lm_weights=weights,
+        lm_lr=settings.lr,
+        keeps_start=True,
     )
-    model.lm_changes = lora.factors(model.lm.model)
-    return state

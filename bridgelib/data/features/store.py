@@ -15,7 +15,7 @@ from bridgelib.core.errors import BridgeError, first_line
 from bridgelib.core.formats import RESTORE, DamagedFile, Format, file_digest, replacing
 from bridgelib.data.features.shard import CACHED_FOOTERS, Shard
 
-FORMAT = Format("feature store", 1)
+FORMAT = Format("feature store", 2)
 # pandas passes over names that start with an underscore, so it opens the folder as one table.
 MANIFEST, INDEX = "_store.json", "_index.parquet"
 _INDEXED = ["hash", "grid_rows", "grid_columns"]

@@ -70,7 +70,8 @@ class Wanted:
 
     @property
     def required(self) -> list[str]:
-        return [role for role, name in self.roles.items() if name or role not in _OPTIONAL]
+        optional = _OPTIONAL if "caption" in self.roles else ("split",)
+        return [role for role, name in self.roles.items() if name or role not in optional]
 
     def matches(self, role: str, header: Iterable[str]) -> list[str]:
         return _matches(role, self.roles[role], tuple(self.roles.values()), tuple(header))
@@ -86,7 +87,11 @@ class Wanted:
             columns = self.matches(role, free)
             if role == "image" and not name and len(columns) != 1:
                 columns = [one for one in columns or free if is_image_name(str(row[one]).strip())] or columns
-            advice = "Rename one." if role == "name" else f"Set data.columns.{role}."
+            advice = (
+                "Rename one."
+                if role == "name" or self.roles.keys() == {"image", "question", "split"}
+                else f"Set data.columns.{role}."
+            )
             if not columns and name and (both := self.matches(role, row)):
                 raise BridgeError(f'{where}: the column "{both[0]}" cannot be the {role} and something else. {advice}')
             if not columns and role in self.required:

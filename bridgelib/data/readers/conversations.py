@@ -25,7 +25,7 @@ def turns_of(row: dict[str, Any]) -> list[Any]:
 def conversation_records(
     where: str, row: dict[str, Any], turns: list[Any], wanted: Wanted, reading: Reading
 ) -> list[Record]:
-    """Each question and its answer stand alone, without the turns before them."""
+    """A record for each answer, with the turns before it as its history."""
     pairs, asked, shown = [], [], []
     for speaker, content in (said for turn in turns for said in _said(turn)):
         text, images = _content(content)
@@ -35,6 +35,7 @@ def conversation_records(
         elif speaker == "assistant":
             pairs.append(("\n".join(filter(None, asked)), text))
             asked = []
+    last_question = "\n".join(filter(None, asked))
     given = [
         row[column] for column in wanted.matches("image", row) or wanted.usual().matches("image", row) if row[column]
     ]
@@ -43,7 +44,13 @@ def conversation_records(
         reading.left_out.append(f"{where}: the conversation has no image.")
         return []
     split = given_split(as_text(row.get(wanted.roles["split"] or "split")))
-    return [Record(where, image, answer, question, split, path) for question, answer in pairs or [("", "")]]
+    if reading.role == "question":  # The last question is to be answered, whether or not it already was.
+        *history, (question, _) = [*pairs, (last_question, "")] if last_question or not pairs else pairs
+        return [Record(where, image, question, question, split, path, history=tuple(history))]
+    return [
+        Record(where, image, answer, question, split, path, history=tuple(pairs[:place]))
+        for place, (question, answer) in enumerate(pairs or [("", "")])
+    ]
 
 
 def _listed(turns: Any) -> list[Any]:

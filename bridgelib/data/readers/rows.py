@@ -33,7 +33,7 @@ def table_records(name: str, table: Table, reading: Reading) -> list[Record]:
         try:
             if isinstance(row, OddRow):
                 raise row
-            if reading.role == "caption" and (turns := conversations.turns_of(row)):
+            if reading.role != "label" and (turns := conversations.turns_of(row)):
                 how = how or "conversations"
                 records += conversations.conversation_records(where, row, turns, wanted, reading)
                 continue

@@ -24,7 +24,7 @@ from bridgelib.backbones.encoder.stock import stock_output
 from bridgelib.backbones.language.template import Template
 from bridgelib.captioning.connectors.kinds import connector_class, empty_connector
 from bridgelib.captioning.search import curb_repetition
-from bridgelib.captioning.turns import Prompter
+from bridgelib.captioning.turns import Prompter, Question
 
 # Ids below zero have no row in the language model's table: -1 is an image token, and -1 - n the learned prompt's nth.
 IMAGE = -1
@@ -108,7 +108,7 @@ class BridgeProcessor(ProcessorMixin):
         rows, connector = [], empty_connector(**bridge["connector"])
         for grid, question in zip(grids, questions, strict=True):
             count = math.prod(connector.token_grid(grid.shape[:2], low=bridge["low"]))
-            prompt = [IMAGE - token.slot if token.slot else token.id for token in prompter.tokens(question)]
+            prompt = [IMAGE - token.slot if token.slot else token.id for token in prompter.tokens(Question(question))]
             rows.append(torch.tensor(opening + [IMAGE] * count + prompt))
         pixels = [torch.tensor((grid / 255 - spec.mean) / np.array(spec.std)).float().flatten(0, 1) for grid in grids]
         pad = nn.utils.rnn.pad_sequence

@@ -23,6 +23,7 @@ _NEEDS = (
     "pillow",
     "psutil",
     "pyarrow",
+    "regex",
     "safetensors",
     "torch",
     "tqdm",
@@ -66,7 +67,9 @@ def log_bundle(
 class _Model:
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         captions = kind_of(folder) == CAPTIONER
-        self._model = Captioner.load(folder, trust_remote_code=trust_remote_code) if captions else Classifier.load(folder)
+        self._model = (
+            Captioner.load(folder, trust_remote_code=trust_remote_code) if captions else Classifier.load(folder)
+        )
 
     def predict(self, model_input: Any) -> Any:
         """A table's column `image`, or a list, of paths or files' bytes. Gives `caption`, or `label` and `score`."""

@@ -1,10 +1,6 @@
 """What the two extraction stages do."""
 
-from dataclasses import dataclass
-
-from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec
-from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.runtime import take_over_process
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import load_images
@@ -16,16 +12,10 @@ from bridgelib.pipeline.inputs import images_folder
 from bridgelib.pipeline.stage import Job, Metrics
 
 
-@dataclass
-class Settings:
-    features: FeatureSettings
-    runtime: RuntimeSettings
-
-
-def extract_task(task: paths.Task, settings: Settings, job: Job, *, patches: bool) -> Metrics:
-    spec, root = EncoderSpec.of(Backbone.load(paths.ENCODER), settings.features), images_folder(task)
+def extract_task(task: paths.Task, spec: EncoderSpec, settings: RuntimeSettings, job: Job, *, patches: bool) -> Metrics:
+    root = images_folder(task)
     images = {image.hash: root / image.file for image in load_images(task.corpus)}
-    runtime, code = take_over_process(settings.runtime, job.ranks), encoding_key()
+    runtime, code = take_over_process(settings, job.ranks), encoding_key()
     encoded = extract(images, spec, runtime, task.features, work.FEATURE_POOL / code, patches=patches)
     if job.ranks.is_main:
         shards = [shard["md5"] for shard in FeatureStore(task.features).shards]

@@ -1,0 +1,27 @@
+"""What each setting that is `auto` stands for. It follows from the start and from the training texts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bridgelib.captioning.questions import has_captions, short_answer_share
+from bridgelib.data.corpus import TextRow
+
+Recipe = dict[str, Any]  # by dotted key; a key that it lacks has its dataclass's default
+
+# Each was chosen on validation data: docs/results.md has the trials.
+_LORA_ALONE = {"train.epochs": 0, "lora.epochs": 2, "lora.lr": 1e-3, "train.batch_size": 4}
+_PRETRAINED = _LORA_ALONE | {
+    "lora.connector_share": 0.0,
+    "prompt.text": "Provide a one-sentence caption for the provided image.",
+}
+_QUESTIONS = _LORA_ALONE | {"align.epochs": 12, "lora.epochs": 4, "lora.rank": 16, "lora.connector_share": 0.2}
+
+
+def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False) -> Recipe:
+    """`pretrained` if the weights go back to a vision-language model; `has_lora` if they come with LoRA."""
+    recipe: Recipe = _LORA_ALONE if has_lora else {}
+    if short_answer_share(texts) > 0.5:  # A frozen model cannot learn to match a question to the image.
+        recipe = _QUESTIONS
+    if not has_captions(texts):
+        recipe = recipe | {"decode.beams": 1}
+    return recipe | _PRETRAINED if pretrained else recipe
