@@ -116,7 +116,7 @@ class CaptionModel(nn.Module):
             asked[id(image)][prompts[question]] = None
         groups: list[Group] = [(prefixes[image], row) for image, own in asked.items() for row in in_rows(list(own))]
 
-        found = {}
+        found: dict[tuple[int, Turn], str] = {}
         for batch, answers in self._decode(groups, settings):
             found |= dict(zip([(id(prefix), turn) for prefix, own in batch for turn in own], answers, strict=True))
         return [found[id(prefixes[id(image)]), prompts[one]] for image, one in zip(images, questions, strict=True)]

@@ -8,13 +8,14 @@ from bridgelib.data.corpus import TextRow
 
 Recipe = dict[str, Any]  # by dotted key; a key that it lacks has its dataclass's default
 
-# Each was chosen on validation data: docs/results.md has the trials.
+# docs/results.md has what these score.
 _LORA_ALONE = {"train.epochs": 0, "lora.epochs": 2, "lora.lr": 1e-3, "train.batch_size": 4}
 _PRETRAINED = _LORA_ALONE | {
     "lora.connector_share": 0.0,
     "prompt.text": "Provide a one-sentence caption for the provided image.",
 }
 _QUESTIONS = _LORA_ALONE | {"align.epochs": 12, "lora.epochs": 4, "lora.rank": 16, "lora.connector_share": 0.2}
+_MANY_IMAGES = 1000  # From here on, a pretrained model gets a single pass.
 
 
 def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False) -> Recipe:
@@ -24,4 +25,6 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
         recipe = _QUESTIONS
     if not has_captions(texts):
         recipe = recipe | {"decode.beams": 1}
-    return recipe | _PRETRAINED if pretrained else recipe
+    if pretrained:
+        recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if len({row.hash for row in texts}) < _MANY_IMAGES else 1}
+    return recipe

@@ -4,6 +4,8 @@ import torch
 from bridgelib import BridgeError, Connector
 from bridgelib.captioning.connectors.grid import pixel_shuffle
 from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.settings import ConnectorSettings
+from tests.devices import simulated
 
 
 def test_the_reference_shape():
@@ -57,3 +59,18 @@ def test_a_saved_connector_knows_its_two_models(world, tmp_path):
         loaded.require_lm(world.models.lm("qwen3").backbone)
     with pytest.raises(BridgeError, match=r"naflex@.*come from .*fixed"):
         loaded.require_encoder(world.models.encoder())
+
+
+@pytest.mark.parametrize(("side", "kept"), [(7, [0, 2, 3, 4, 6]), (3, [0, 2]), (1, [0])])
+def test_the_pipelines_low_tokens_are_some_of_its_full_ones(side, kept):
+    connector, features = Connector.sized(4, 6, 1.0, ConnectorSettings()), torch.randn(1, 4 * side**2, 4)
+    full = connector(features).view(side, side, 6)
+    torch.testing.assert_close(connector(features, low=True)[0], full[kept][:, kept].flatten(0, 1))
+
+
+def test_pooling_runs_on_mps_where_the_sizes_do_not_divide():
+    connector, features = Connector(4, 8, 6, 1.0), torch.randn(1, 196, 4)
+    expected = connector(features, low=True)
+    with simulated("mps"):
+        found = connector.to("mps")(features.to("mps"), low=True).cpu()
+    torch.testing.assert_close(found, expected)

@@ -23,7 +23,7 @@ def test_every_stage_keeps_to_the_devices_rules(models, tmp_path, device, precis
         encoder=models.encoder("naflex").backbone.id,
         lm=models.lm("jais3").backbone.id,
         trust_remote_code=True,
-        features={"max_patches": 100},  # 5x5 tokens pool to 4x4, which does not divide.
+        features={"max_patches": 100},
         connector={"hidden": 48},
         align={"epochs": 2},
         train={"epochs": 1, "activation_checkpointing": True},

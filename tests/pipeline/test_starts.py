@@ -14,7 +14,7 @@ def tuned(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("starts")
     project = Project.copy_of_this_one(folder / "project")
     data = {"captions": str(write_captions(folder / "captions", 24)), "classes": None}
-    project.set(data=data, init=models.vlm("idefics3").id, lora={"lr": 0.01})
+    project.set(data=data, init=models.vlm("idefics3").id, lora={"lr": 0.02, "epochs": 20})
     project.output = project.run("dvc", "repro")
     project.bundle = shutil.copytree(project.folder / "data/models/captioner", folder / "first")
     project.first = project.metrics(), (project.folder / "data/reports/report.html").read_text()

@@ -54,9 +54,7 @@ def make_trainable(model: Any, rank: int, seed: int) -> list[nn.Parameter]:
                 outputs, inputs = matrix_of(layer).shape
                 right = torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
                 _give(layer, torch.zeros(outputs, rank), right)
-    return [
-        weight.requires_grad_() for change in filter(None, map(change_of, layers)) for weight in change.parameters()
-    ]
+    return list(nn.ModuleList(filter(None, map(change_of, layers))).requires_grad_().parameters())
 
 
 def factors(model: nn.Module) -> dict[str, np.ndarray]:

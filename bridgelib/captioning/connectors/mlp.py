@@ -21,16 +21,19 @@ class Connector(BaseConnector):
 
     kind = "mlp"
 
-    def __init__(self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2) -> None:
-        super().__init__(target_norm, in_dim=in_dim, hidden=hidden, out_dim=out_dim, shuffle=shuffle)
-        self.in_dim, self.shuffle = in_dim, shuffle
+    def __init__(
+        self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2, pools: bool = True
+    ) -> None:
+        """In low-token mode it `pools` neighbouring tokens, or else leaves some out, which keeps the others sharp."""
+        super().__init__(target_norm, in_dim=in_dim, hidden=hidden, out_dim=out_dim, shuffle=shuffle, pools=pools)
+        self.in_dim, self.shuffle, self.pools = in_dim, shuffle, pools
         self.first = nn.Linear(in_dim * shuffle**2, hidden)
         self.second = nn.Linear(hidden, out_dim)
 
     @classmethod
     def sized(cls, in_dim: int, out_dim: int, target_norm: float, settings: ConnectorSettings) -> Self:
         hidden = settings.hidden or max(out_dim, _USUAL_HIDDEN)
-        return cls(in_dim, hidden, out_dim, target_norm, shuffle=settings.shuffle)
+        return cls(in_dim, hidden, out_dim, target_norm, shuffle=settings.shuffle, pools=False)
 
     def token_grid(self, patches: Grid, *, low: bool = False) -> Grid:
         """Low-token mode keeps two thirds of each side, rounded up: 12x12 becomes 8x8."""
@@ -72,7 +75,7 @@ class Connector(BaseConnector):
         merged = pixel_shuffle(patches, self.shuffle).to(self.first.weight.dtype)
         if low:
             for axis, size in enumerate(self.token_grid((rows, columns), low=True), 1):
-                merged = _pooled(merged, axis, size)
+                merged = (_pooled if self.pools else _thinned)(merged, axis, size)
         return merged.flatten(1, 2)
 
     def _project(self, merged: Tensor) -> Tensor:
@@ -84,3 +87,9 @@ def _pooled(tokens: Tensor, axis: int, size: int) -> Tensor:
     count = tokens.shape[axis]
     windows = [(part * count // size, math.ceil((part + 1) * count / size)) for part in range(size)]
     return torch.stack([tokens.narrow(axis, start, end - start).mean(axis) for start, end in windows], axis)
+
+
+def _thinned(tokens: Tensor, axis: int, size: int) -> Tensor:
+    """`size` of the places along one axis, evenly spread."""
+    step = (tokens.shape[axis] - 1) / max(1, size - 1)
+    return tokens.index_select(axis, torch.tensor([round(part * step) for part in range(size)], device=tokens.device))
