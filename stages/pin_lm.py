@@ -1,10 +1,11 @@
 """Name the captioner's start and models exactly, download them, check that the texts fit, and choose the recipe."""
 
 from bridgelib.captioning.preflight import require_texts_fit
-from bridgelib.captioning.recipe import recipe_for
+from bridgelib.captioning.recipe import around_epochs, recipe_for
 from bridgelib.data.corpus import Corpus
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.inputs import images_folder
+from bridgelib.pipeline.params import read_params
 from bridgelib.pipeline.stage import Job, stage
 from bridgelib.pipeline.start import BUNDLE, RECIPE_FORMAT
 from bridgelib.pipeline.steps.pairing import Settings, pair
@@ -21,7 +22,8 @@ def main(settings: Settings, job: Job) -> None:
     recipe = recipe_for(corpus.texts_of("train"), pretrained=connector.is_pretrained, has_lora=found.has_lora)
     if found.start.kind == BUNDLE:
         recipe = recipe | {"prompt.text": found.prompter.text}
-    RECIPE_FORMAT.save_json(paths.RECIPE, recipe)
+    epochs = (read_params()[section]["epochs"] for section in ("train", "lora"))  # as written, which may be auto
+    RECIPE_FORMAT.save_json(paths.RECIPE, around_epochs(recipe, *epochs, fresh=found.start.is_fresh))
 
 
 if __name__ == "__main__":

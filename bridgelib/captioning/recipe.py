@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bridgelib.captioning.questions import has_captions, short_answer_share
+from bridgelib.captioning.settings import AUTO
+from bridgelib.core.errors import BridgeError
 from bridgelib.data.corpus import TextRow
 
 Recipe = dict[str, Any]  # by dotted key; a key that it lacks has its dataclass's default
@@ -28,3 +30,10 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
     if pretrained:
         recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if len({row.hash for row in texts}) < _MANY_IMAGES else 1}
     return recipe
+
+
+def around_epochs(recipe: Recipe, train: int | str, lora: int | str, *, fresh: bool) -> Recipe:
+    """The recipe, given the epochs that the user set for the two stages. Without LoRA, `train` must do the work."""
+    if fresh and train == 0 and (recipe.get("lora.epochs", 0) if lora == AUTO else lora) == 0:
+        raise BridgeError("train.epochs and lora.epochs are both 0, so nothing would be trained. Raise one of them.")
+    return {key: value for key, value in recipe.items() if key != "train.epochs" or lora != 0}

@@ -11,7 +11,7 @@ from bridgelib.captioning.answering import question_batches
 from bridgelib.captioning.baselines import blind_answers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
-from bridgelib.captioning.recipe import recipe_for
+from bridgelib.captioning.recipe import around_epochs, recipe_for
 from bridgelib.captioning.settings import AUTO_KEYS, DecodeSettings
 from bridgelib.captioning.turns import Question, measure
 from bridgelib.cli import main
@@ -75,6 +75,12 @@ def test_the_recipe_follows_the_texts_and_the_start():
     ):
         assert recipe["lora.epochs"] > recipe["train.epochs"] == 0
         assert recipe.keys() <= set(AUTO_KEYS)
+        assert (
+            around_epochs(recipe, "auto", "auto", fresh=True) == around_epochs(recipe, 0, "auto", fresh=True) == recipe
+        )
+        assert "train.epochs" not in around_epochs(recipe, "auto", 0, fresh=True)
+    with pytest.raises(BridgeError, match="both 0"):
+        around_epochs({}, 0, "auto", fresh=True)
 
 
 @pytest.mark.parametrize("name", ["llama", "jais3", "lfm2"])

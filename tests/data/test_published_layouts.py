@@ -39,7 +39,7 @@ def test_it_is_read_right_or_refused_with_its_cause(case, monkeypatch, tmp_path)
         return expected.get("sha256", {}).get(name) or file_digest(name)
 
     corpus = prepare_path(*arguments).corpus
-    rows = [tuple(row) if expected["half"] == "captions" else (row.hash, row.text) for row in corpus.texts]
+    rows = [row[:3] if expected["half"] == "captions" else (row.hash, row.text) for row in corpus.texts]
     assert sorted(rows) == sorted((content(name), *rest) for name, *rest in expected["rows"])
     splits = {image.hash: image.split for image in corpus.images}
     for name, split in expected.get("splits", {}).items():

@@ -64,12 +64,13 @@ class Twins:
     def _products(self) -> dict[str, Callable[[Tensor], Tensor]]:
         return packed_forwards(self.lm.model, self.lm.embed(self.lm.sample_ids).to(self.lm.runtime.dtype))
 
-    def _run_layer(self, layer: Callable[..., Any], widens: bool, stream: Tensor, /, *more: Any, **options: Any) -> Any:
-        stream = stream.float() if widens else stream
+    def _run_layer(self, layer: Callable[..., Any], widens: bool, /, *inputs: Any, **options: Any) -> Any:
+        if widens and inputs:
+            inputs = (inputs[0].float(), *inputs[1:])
         # transformers' own checkpointing works only in training mode, which would turn dropout on.
         if self.lm.recomputes and torch.is_grad_enabled():
-            return checkpoint(partial(layer, **options), stream, *more, use_reentrant=False)
-        return layer(stream, *more, **options)
+            return checkpoint(partial(layer, **options), *inputs, use_reentrant=False)
+        return layer(*inputs, **options)
 
 
 def _pick_places(_head: nn.Module, inputs: tuple[Tensor]) -> Tensor:

@@ -31,7 +31,7 @@ def train_captioner(
     """
     model, ranks = train.model, train.model.lm.runtime.ranks
     model.lm.recomputes = settings.activation_checkpointing
-    model.connector.requires_grad_(settings.lr > 0)
+    model.connector.requires_grad_(settings.lr > 0 or not lm_weights)
     answers = (turn.answer for example in train.examples for turn in example.turns)
     model.longest_answer = max(model.longest_answer, *map(len, answers))
     model.knows_captions = model.knows_captions or train.has_captions

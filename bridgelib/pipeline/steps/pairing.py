@@ -13,7 +13,7 @@ from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.files import CONNECTOR_FILE, PROMPT_FILE, PROMPT_FORMAT
 from bridgelib.captioning.preflight import planned_connector
 from bridgelib.captioning.pretrained import planned_projector
-from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, PromptSettings
+from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, LoraSettings, PromptSettings, TrainSettings
 from bridgelib.captioning.turns import Prompter
 from bridgelib.core.errors import BridgeError
 from bridgelib.pipeline import paths
@@ -42,6 +42,8 @@ class Settings:
     features: FeatureSettings
     connector: ConnectorSettings
     prompt: PromptSettings
+    train: TrainSettings
+    lora: LoraSettings
     decode: DecodeSettings
 
 
