@@ -173,7 +173,7 @@ def test_a_conversation_may_hold_its_image(tmp_path):
         ),
     }
     write(tmp_path, PICTURES | files)
-    expected = sorted((file_digest(tmp_path / name), *rest) for name, *rest in ANSWERS)
+    expected = sorted((file_digest(tmp_path / name), *rest, ()) for name, *rest in ANSWERS)
     assert [read("captions", tmp_path, name).corpus.texts for name in files] == [expected] * 2
 
 
