@@ -119,7 +119,7 @@ stages:
 
   evaluate_adapter:
     cmd: python -m bridgelib stage evaluate_adapter
-    params: [adapter, comparison, seed]
+    params: [comparison, seed]
     deps: [data/watched/code/evaluate_adapter.json, data/corpus/classes/digest.json, data/features/classes,
            data/models/classifier]
     outs: [data/results/classes.json, data/machines/evaluate_adapter.json]
@@ -133,7 +133,7 @@ stages:
            data/corpus/classes, data/statistics/language.safetensors, data/statistics/vision.safetensors,
            data/results/align-curve.json, data/results/train-curve.json, data/results/lora-curve.json,
            data/results/captions.json, data/results/classes.json]
-    outs: [data/reports/report.html, data/reports/plots, data/machines/report.json]
+    outs: [data/reports/report.html, data/reports/plots, data/reports/predictions.csv, data/machines/report.json]
     metrics:
       - data/reports/metrics.json: {cache: false}
 

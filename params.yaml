@@ -3,6 +3,7 @@ data:
   images: null       # the images' folder, where it cannot be told from the table
   classes: demo      # demo, null, a folder with one folder a class, or a table of image,label[,split]
   class_names: null  # a table of label,name, for labels that do not read well
+  unlabelled: null   # a folder or table of more images like those of the classes, without labels
   limit: null        # at most this many images a split, a seeded sample; null for all
   on_error: stop     # stop or skip, for missing or unreadable images and rows that cannot be used
   seed: 0            # of the splits, the sample and the demo's scenes
@@ -76,15 +77,16 @@ anchors:
     - "{}"
 
 adapter:
-  shots: 16         # training images a class
-  tuned: true       # choose the settings from the shots; false uses the last three here
+  shots: null       # at most this many training images a class; null for all
+  tuned: true       # fit the adapter in closed form; false fits it by descent, with the last three here
   rank: null        # the most it may be; null is the number of classes if tuned, else 8
   weight_decay: 1.0 # pull toward the identity
   epochs: 300       # full-batch steps
   lr: 0.01          # learning rate
 
 comparison:
-  seeds: 3 # draws of the shots
+  seeds: 3    # draws of the shots
+  classes: 25 # at most this many, a seeded sample, so that the time stays bounded
   baselines: [fixed_defaults, full, linear_probe, clip_adapter, tip_adapter, gda] # beside zero-shot
 
 runtime:

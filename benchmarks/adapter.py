@@ -1,10 +1,15 @@
-"""The adapter, against a plain autograd loop. Time does not depend on the values, so they are random."""
+"""The adapter against a plain autograd loop, and the head against that.
 
+Time does not depend on the values, so they are random.
+"""
+
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from benchmarks.case import Bench, Case, Work
+from bridgelib.adapter.head import FewShotHead
 from bridgelib.adapter.structured import StructuredAdapter
 from tests.adapter.plain import clustered, plain_fit
 
@@ -33,6 +38,23 @@ def tuned(bench: Bench, rows: int) -> Work:
     return Work(lambda: StructuredAdapter.tuned(*problem), 1, repeats=1 + 480 // rows)
 
 
+def many_classes(bench: Bench, fitter: Callable[..., object], classes: int) -> Work:
+    # A hundred classes at a time, so that drawing them is not the peak of memory.
+    embeddings, labels, anchors = zip(
+        *(clustered(100, _SHOTS, _DIM, seed=seed) for seed in range(classes // 100)), strict=True
+    )
+    problem = (
+        np.vstack(embeddings),
+        np.concatenate([own + 100 * part for part, own in enumerate(labels)]),
+        np.vstack(anchors),
+    )
+    return Work(lambda: fitter(*problem), 1)
+
+
+def descent(*problem: np.ndarray) -> StructuredAdapter:
+    return StructuredAdapter(_DIM).fit(*problem)
+
+
 CASES = {
     f"{ours.__name__}-{rows}": Case(
         f"adapter {ours.__name__}, {rows:,} rows", "fits", partial(plain, rows=rows), partial(ours, rows=rows)
@@ -40,3 +62,9 @@ CASES = {
     for rows in (160, 1600, 16000)
     for ours in (fit, tuned)
 }
+CASES["head"] = Case(
+    "FewShotHead, 1,000 classes of 16 shots, against the adapter's `fit`",
+    "fits",
+    partial(many_classes, fitter=descent, classes=1000),
+    partial(many_classes, fitter=FewShotHead.fit, classes=1000),
+)

@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bridgelib.adapter.head import FewShotHead
     from bridgelib.adapter.structured import StructuredAdapter
     from bridgelib.captioning.connectors.mlp import Connector
     from bridgelib.core.errors import BridgeError
     from bridgelib.inference.captioner import Captioner
     from bridgelib.inference.classifier import Classifier
 
-__all__ = ["BridgeError", "Captioner", "Classifier", "Connector", "StructuredAdapter"]
+__all__ = ["BridgeError", "Captioner", "Classifier", "Connector", "FewShotHead", "StructuredAdapter"]
 
 _MODULES = {
     "BridgeError": "core.errors",
     "Captioner": "inference.captioner",
     "Classifier": "inference.classifier",
     "Connector": "captioning.connectors.mlp",
+    "FewShotHead": "adapter.head",
     "StructuredAdapter": "adapter.structured",
 }
 

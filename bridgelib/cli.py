@@ -113,6 +113,11 @@ def _parser() -> argparse.ArgumentParser:
     classify.add_argument("--classes", metavar="A,B,C", help="the classes to choose among; they may be new")
     classify.add_argument("--top-k", type=int, default=1, metavar="K", help="show the K best classes")
 
+    teach = add("add", "Give a classifier more photos of a class, or a new class.", _add)
+    teach.add_argument("images", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="a new class may have none")
+    teach.add_argument("--label", required=True, metavar="NAME", help="their class")
+    teach.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write the new bundle")
+
     export = add("export", "Write a captioner as a folder that transformers loads without bridgelib.", _export)
     export.add_argument("folder", type=Path, metavar="OUT")
     export.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
@@ -203,6 +208,12 @@ def _ask(options: argparse.Namespace) -> int:
     from bridgelib.inference.asking import print_table
 
     return print_table(options)
+
+
+def _add(options: argparse.Namespace) -> None:
+    from bridgelib.inference.classifier import Classifier
+
+    Classifier.load(options.model).add(options.label, options.images).save(options.out)
 
 
 def _export(options: argparse.Namespace) -> None:

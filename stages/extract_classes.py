@@ -1,4 +1,4 @@
-"""Encode the labelled images. The adapter needs only their pooled embeddings."""
+"""Encode the classes' images, labelled or not. The classifier needs only their pooled embeddings."""
 
 from dataclasses import dataclass
 

@@ -1,15 +1,15 @@
-"""Fit the adapter on a few shots of each class, and bundle it."""
+"""Fit the classifier's head on the training images and any unlabelled ones, and bundle it."""
 
 from dataclasses import dataclass
 
 from bridgelib.adapter.anchors import Anchors
-from bridgelib.adapter.fewshot import Labelled, fit_adapter
+from bridgelib.adapter.dataset import fit_head
 from bridgelib.adapter.settings import AdapterSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.inference.bundle import CLASSIFIER
-from bridgelib.inference.card import write_card
-from bridgelib.inference.classifier_files import write_classifier
+from bridgelib.inference.card import card_text
+from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage
 
@@ -24,11 +24,10 @@ class Settings:
 def main(settings: Settings, job: Job) -> Metrics:
     anchors, corpus = Anchors.load(paths.ANCHORS), Corpus.load(paths.CLASS_CORPUS)
     store = FeatureStore(paths.CLASS_FEATURES)
-    shots = Labelled.of(corpus, "train", store, anchors).shots(settings.adapter.shots, settings.seed)
-    adapter = fit_adapter(shots, anchors.vectors, settings.adapter, settings.seed)
-    write_classifier(paths.CLASSIFIER, adapter, anchors, store.spec)
-    write_card(paths.CLASSIFIER, CLASSIFIER, {"encoder": anchors.encoder}, corpus, job.params, {})
-    return {"parameters": adapter.n_params(), "tuning": adapter.tuning}
+    head = fit_head(corpus, store, anchors, settings.adapter, settings.seed)
+    card = card_text(CLASSIFIER, {"encoder": anchors.encoder}, corpus, job.params, {})
+    ClassifierBundle(head, anchors, store.spec, card).save(paths.CLASSIFIER)
+    return {"parameters": head.adapter.n_params(), "shots": len(head.shots.labels), "unlabelled": len(head.unlabelled)}
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from bridgelib.pipeline.start import Start
 from bridgelib.report import results
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
+from bridgelib.report.predictions import write_predictions
 
 
 @stage
@@ -36,6 +37,7 @@ def main(settings: Params, job: Job) -> None:
     findings = Findings(captions, classes, backbones, job.params)
     write_json(paths.METRICS, findings.metrics())
     findings.write_plots(paths.PLOTS)
+    write_predictions(classes, paths.PREDICTIONS)
     write_page(findings, paths.REPORT)
 
 

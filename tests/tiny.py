@@ -11,7 +11,7 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
 from tokenizers.models import BPE
 
-from bridgelib import Captioner, StructuredAdapter
+from bridgelib import Captioner, FewShotHead
 from bridgelib.adapter.anchors import Anchors
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec
@@ -30,7 +30,7 @@ from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.data.prepare import prepare_path
 from bridgelib.data.settings import DataSettings
-from bridgelib.inference.classifier_files import write_classifier
+from bridgelib.inference.classifier_files import ClassifierBundle
 from tests.jais import modeling_k2_horizon as k2
 from tests.standins import save_jais
 
@@ -261,7 +261,5 @@ class World:
         tower, rows = TextEncoder(self.spec.backbone, FP32), self.corpus.texts_of("train")[::2]
         anchors = Anchors.of({name: name for name in COLOURS}, ["{} " * 30], self.spec.backbone, tower.encode)
         labels = [anchors.labels.index(row.text.split()[1]) for row in rows]
-        adapter = StructuredAdapter(32, weight_decay=0).fit(
-            self.store.pooled([row.hash for row in rows]), labels, anchors.vectors
-        )
-        write_classifier(folder, adapter, anchors, self.spec)
+        head = FewShotHead.fit(self.store.pooled([row.hash for row in rows]), labels, anchors.vectors)
+        ClassifierBundle(head, anchors, self.spec).save(folder)

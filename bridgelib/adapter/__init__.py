@@ -1,1 +1,1 @@
-"""StructuredAdapter, the choice of its settings, and the methods it is compared with."""
+"""StructuredAdapter, the classifier's head that is built on it, and the methods that they are compared with."""

@@ -1,10 +1,12 @@
 """Check what callers pass, and put it in one form."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bridgelib.adapter.algebra import parts
 from bridgelib.core.errors import BridgeError
 
 
@@ -57,6 +59,17 @@ def checked_shots(
         wrong = indices[0] if indices.dtype.kind not in "fiu" else indices[~known][0]
         raise BridgeError(f"labels holds {wrong}; expected indices of the anchors, 0 to {len(classes) - 1}.")
     return shots, indices.astype(np.int64), classes
+
+
+def answered_in_parts(embeddings: ArrayLike, dim: int, width: int, answer: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """`answer` gets a few unit rows at a time, and needs `width` values for each. One vector gets one row's answer."""
+    rows = matrix("embeddings", embeddings, dim)
+    for part in parts(len(rows), max(dim, width)):
+        found = answer(unit_rows("embeddings", rows[part], part.start))
+        if not part.start:
+            answers = np.empty((len(rows), *found.shape[1:]), found.dtype)
+        answers[part] = found
+    return answers[0] if len(rows) == 1 and np.ndim(embeddings) == 1 else answers
 
 
 def require_whole(name: str, value: Any, least: int) -> None:

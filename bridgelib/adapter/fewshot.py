@@ -1,17 +1,8 @@
-"""A labelled split's embeddings, the shots drawn from it, and the adapter that the settings describe."""
+"""Labelled embeddings, and the shots drawn from them."""
 
 from dataclasses import dataclass
 
 import numpy as np
-
-from bridgelib.adapter.anchors import Anchors
-from bridgelib.adapter.arrays import unit_rows
-from bridgelib.adapter.settings import AdapterSettings
-from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.data.corpus import Corpus
-from bridgelib.data.features.store import FeatureStore
-
-_USUAL_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -19,16 +10,7 @@ class Labelled:
     embeddings: np.ndarray  # [images, width], unit
     labels: np.ndarray  # indices of the anchors
 
-    @classmethod
-    def of(cls, corpus: Corpus, split: str, store: FeatureStore, anchors: Anchors) -> "Labelled":
-        anchors.require_encoder(store.spec.backbone)
-        rows, indices = corpus.texts_of(split), {label: index for index, label in enumerate(anchors.labels)}
-        return cls(
-            unit_rows("embeddings", store.pooled([row.hash for row in rows])),
-            np.array([indices[row.text] for row in rows]),
-        )
-
-    def __getitem__(self, rows: np.ndarray) -> "Labelled":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
         return Labelled(self.embeddings[rows], self.labels[rows])
 
     def ranks(self, seed: int) -> np.ndarray:
@@ -36,14 +18,23 @@ class Labelled:
         order = np.lexsort((np.random.default_rng(seed).random(len(self.labels)), self.labels))
         return (np.arange(len(order)) - np.searchsorted(self.labels[order], self.labels[order]))[np.argsort(order)]
 
-    def shots(self, count: int, seed: int) -> "Labelled":
+    def shots(self, count: int | None, seed: int) -> "Labelled":
         """`count` images of each class, or all that it has. More shots include the fewer."""
-        return self[self.ranks(seed) < count]
+        return self if count is None else self[self.ranks(seed) < count]
 
+    def even_sample(self, count: int, seed: int) -> np.ndarray:
+        """The rows of at most `count` images, taken from each class in turn."""
+        shuffle = np.random.default_rng(seed).random(len(self.labels))
+        return np.sort(np.lexsort((shuffle, self.ranks(seed)))[:count])
 
-def fit_adapter(shots: Labelled, anchors: np.ndarray, settings: AdapterSettings, seed: int) -> StructuredAdapter:
-    if settings.tuned:
-        return StructuredAdapter.tuned(shots.embeddings, shots.labels, anchors, seed=seed, rank=settings.rank)
-    rank = _USUAL_RANK if settings.rank is None else settings.rank
-    adapter = StructuredAdapter(anchors.shape[1], rank=rank, weight_decay=settings.weight_decay)
-    return adapter.fit(shots.embeddings, shots.labels, anchors, epochs=settings.epochs, lr=settings.lr, seed=seed)
+    def of_classes(self, classes: np.ndarray) -> "Labelled":
+        """The images of these sorted classes, which are numbered anew from 0."""
+        own = self[np.isin(self.labels, classes)]
+        return Labelled(own.embeddings, np.searchsorted(classes, own.labels))
+
+    def without_repeats(self) -> "Labelled":
+        """A shot that came twice would vouch for itself when it is held out."""
+        firsts: dict[tuple[int, int], int] = {}
+        for row, (embedding, label) in enumerate(zip(self.embeddings, self.labels.tolist(), strict=True)):
+            firsts.setdefault((hash(embedding.tobytes()), label), row)
+        return self if len(firsts) == len(self.labels) else self[np.array(list(firsts.values()))]

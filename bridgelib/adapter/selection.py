@@ -7,17 +7,19 @@ from itertools import product
 
 import numpy as np
 
-from bridgelib.adapter.ridge import Ridge, Tuning
+from bridgelib.adapter.fewshot import Labelled
+from bridgelib.adapter.ridge import USUAL, Ridge, Tuning
 from bridgelib.adapter.transfer import class_folds, merit, transfer_scores
 
-_USUAL = Tuning(strength=1.0, boost=0.25, ridge=0.4)
-_ZERO_SHOT = Tuning(0.0, _USUAL.boost, _USUAL.ridge)
+_ZERO_SHOT = Tuning(0.0, USUAL.boost, USUAL.ridge)
 _RIDGES = (0.1, 0.4, 1.6)
 _CANDIDATES = [
-    Tuning(strength, _USUAL.boost * factor, ridge)
+    Tuning(strength, USUAL.boost * factor, ridge)
     for strength, factor, ridge in product((0.5, 1.0), (0.5, 0.75, 1, 1.3, 1.7), _RIDGES)
 ]
 _ROUNDS = 3
+# Of shots against classes. Past this, the settings are chosen on a sample, so that the time stays bounded.
+_MOST_SCORES, _CLASSES_SAMPLED = 2_000_000, 100
 _PRIOR = 0.3  # the weight of a setting's distance from the usual one
 _LEAST_GAIN = 0.1  # over zero-shot, in shots put right
 _SOFTNESS = 0.0125  # of a near tie, in units of `Ridge.unit`
@@ -28,20 +30,31 @@ def tune(
     shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, *, seed: int, rank: int | None
 ) -> tuple[np.ndarray, np.ndarray, float, dict[str, float]]:
     """U, V, the temperature, and the settings that were chosen."""
-    fit = Ridge(shots, labels, anchors)
+    everything, fit = Labelled(shots, labels), Ridge(shots, labels, anchors)
+    if len(shots) * len(anchors) <= _MOST_SCORES:
+        tuning = _chosen(fit, shots, labels, anchors, seed)
+    else:
+        classes = np.sort(np.random.default_rng(seed).permutation(np.unique(labels))[:_CLASSES_SAMPLED])
+        some = everything.of_classes(classes)
+        some = some[some.even_sample(_MOST_SCORES // len(classes), seed)]
+        sample = some.embeddings, some.labels, anchors[classes]
+        tuning = _chosen(Ridge(*sample), *sample, seed)
+
+    rows = everything.even_sample(max(1, _MOST_SCORES // len(anchors)), seed)
+    checkable = np.bincount(labels)[labels[rows]] > 1
+    held_out = (shots[rows] + checkable[:, None] * fit.left_out_moves(tuning, rows)) @ anchors.T
+    return *fit.factors(tuning, rank), _calibrated(held_out, labels[rows], fit.unit), asdict(tuning)
+
+
+def _chosen(fit: Ridge, shots: np.ndarray, labels: np.ndarray, anchors: np.ndarray, seed: int) -> Tuning:
     # A class's only shot cannot be held out: the class would then be a new one.
     checkable = np.bincount(labels)[labels] > 1
     zero_shot = shots @ anchors.T
     if len(np.unique(labels)) < 2:
-        tuning = _ZERO_SHOT
-    elif not checkable.any():
-        tuning = _ZERO_SHOT if (zero_shot.argmax(1) == labels).all() else _USUAL
-    else:
-        tuning = _best(fit, shots, labels, anchors, zero_shot, checkable, seed)
-
-    u, v = _at_most(rank, fit.steps.T, fit.mix(fit.readers(tuning.ridge), tuning), shots)
-    held_out = zero_shot + checkable[:, None] * fit.mix(fit.left_out(tuning.ridge), tuning) @ (fit.steps @ anchors.T)
-    return u, v, _calibrated(held_out, labels, fit.unit), asdict(tuning)
+        return _ZERO_SHOT
+    if not checkable.any():
+        return _ZERO_SHOT if (zero_shot.argmax(1) == labels).all() else USUAL
+    return _best(fit, shots, labels, anchors, zero_shot, checkable, seed)
 
 
 def _best(
@@ -57,7 +70,7 @@ def _best(
     # Few shots make a noisy judge, so a setting far from the usual one must win by more.
     distances = np.array(
         [
-            np.log(t.boost / _USUAL.boost) ** 2 + np.log(t.ridge / _USUAL.ridge) ** 2 / 8 + (1 - t.strength) ** 2
+            np.log(t.boost / USUAL.boost) ** 2 + np.log(t.ridge / USUAL.ridge) ** 2 / 8 + (1 - t.strength) ** 2
             for t in _CANDIDATES
         ]
     )
@@ -109,16 +122,6 @@ def _soft_accuracy(scores: np.ndarray, labels: np.ndarray, softness: float) -> f
     right = (1 + np.tanh((scores[rows, labels] - others.max(1)) / (2 * softness))) / 2
     weights = 1 / np.bincount(labels)[labels]
     return float(right @ weights / weights.sum())
-
-
-def _at_most(rank: int | None, u: np.ndarray, v: np.ndarray, shots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the directions in which the map moves the shots most."""
-    rank = len(u) if rank is None else min(rank, len(u))
-    if u.shape[1] <= rank:
-        return u, v
-    moves = shots @ v
-    directions = np.linalg.eigh(u @ (moves.T @ moves) @ u.T)[1][:, ::-1][:, :rank]
-    return directions, v @ (u.T @ directions)
 
 
 def _calibrated(scores: np.ndarray, labels: np.ndarray, unit: float) -> float:

@@ -20,7 +20,7 @@ class AnchorSettings:
 
 @dataclass
 class AdapterSettings:
-    shots: int = 16
+    shots: int | None = None
     tuned: bool = True
     rank: int | None = None
     weight_decay: float = 1.0
@@ -39,9 +39,11 @@ class AdapterSettings:
 @dataclass
 class ComparisonSettings:
     seeds: int = 3
+    classes: int = 25
     baselines: list[str] = field(default_factory=lambda: list(BASELINE_NAMES[1:]))
 
     def __post_init__(self) -> None:
         require_at_least("comparison.seeds", self.seeds, 2)
+        require_at_least("comparison.classes", self.classes, 2)
         for name in self.baselines:
             require_choice("An entry of comparison.baselines", name, BASELINE_NAMES)

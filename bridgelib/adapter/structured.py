@@ -8,14 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bridgelib.adapter.arrays import checked_shots, matrix, require_positive, require_whole, unit_anchors, unit_rows
+from bridgelib.adapter.arrays import (
+    answered_in_parts,
+    checked_shots,
+    require_positive,
+    require_whole,
+    unit_anchors,
+    unit_rows,
+)
 from bridgelib.adapter.selection import tune
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.formats import Format
+from bridgelib.core.formats import Fields, Format
 
 FORMAT = Format("adapter", 2)
 _START_SCALE = 0.01
-_VALUES_AT_ONCE = 1 << 20
 
 
 class NotFittedError(BridgeError, RuntimeError):
@@ -85,7 +91,13 @@ class StructuredAdapter:
         require_whole("seed", seed, 0)
         if rank is not None:
             require_whole("rank", rank, 0)
-        u, v, temperature, tuning = tune(*shots, seed=seed, rank=rank)
+        return cls.of_factors(*tune(*shots, seed=seed, rank=rank))
+
+    @classmethod
+    def of_factors(
+        cls, u: np.ndarray, v: np.ndarray, temperature: float, tuning: dict[str, float]
+    ) -> "StructuredAdapter":
+        """From a closed-form fit, which leaves diag at zero."""
         adapter = cls(len(u), rank=u.shape[1])
         adapter.weights = {"diag": np.zeros(len(u), np.float32), "U": u.astype(np.float32), "V": v.astype(np.float32)}
         adapter.temperature, adapter.tuning = temperature, tuning
@@ -104,28 +116,38 @@ class StructuredAdapter:
 
     def predict(self, embeddings: ArrayLike, anchors: ArrayLike) -> np.ndarray:
         """Each row's best anchor. Memory beyond the answer does not grow with the rows."""
-        self._require_fitted()
-        # g is linear, and its length is the same for every anchor, so the map can move to the anchors.
-        readers = self._map(unit_anchors(anchors, self.dim), transposed=True)
+        readers = self.readers(anchors)
         return self._in_parts(embeddings, len(readers), lambda rows: (rows @ readers.T).argmax(1))
+
+    def readers(self, anchors: ArrayLike) -> np.ndarray:
+        """[anchors, dim]. g is linear, so the map can move to the anchors: x · reader is g(x) · anchor."""
+        self._require_fitted()
+        return self._map(unit_anchors(anchors, self.dim), transposed=True)
 
     def n_params(self) -> int:
         return self.dim**2 if self.full else self.dim + 2 * self.dim * self.rank
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self._require_fitted()
-        shape = {"dim": self.dim, "rank": self.rank, "weight_decay": self.weight_decay, "full": self.full}
-        FORMAT.save_arrays(
-            Path(path), self.weights, {"shape": shape, "temperature": self.temperature, "tuning": self.tuning}
-        )
+        FORMAT.save_arrays(Path(path), *self.stored())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "StructuredAdapter":
         weights, fields = FORMAT.load_arrays(Path(path))
-        adapter = cls(**fields["shape"])
+        adapter = cls.restored(weights, fields)
         shapes = {name: weight.shape for name, weight in weights.items() if np.isfinite(weight).all()}
         if shapes != {name: weight.shape for name, weight in adapter.start(0).items()}:
             raise BridgeError(f"{path} is damaged: its weights are missing, not finite, or of the wrong shape.")
+        return adapter
+
+    def stored(self) -> tuple[dict[str, np.ndarray], Fields]:
+        """The arrays and fields of its file."""
+        self._require_fitted()
+        shape = {"dim": self.dim, "rank": self.rank, "weight_decay": self.weight_decay, "full": self.full}
+        return self.weights, {"shape": shape, "temperature": self.temperature, "tuning": self.tuning}
+
+    @classmethod
+    def restored(cls, weights: dict[str, np.ndarray], fields: Fields) -> "StructuredAdapter":
+        adapter = cls(**fields["shape"])
         adapter.weights, adapter.temperature, adapter.tuning = weights, fields["temperature"], fields["tuning"]
         return adapter
 
@@ -137,13 +159,7 @@ class StructuredAdapter:
 
     def _in_parts(self, embeddings: ArrayLike, width: int, answer: Callable[[np.ndarray], np.ndarray]) -> Any:
         self._require_fitted()
-        rows, step = matrix("embeddings", embeddings, self.dim), max(1, _VALUES_AT_ONCE // max(self.dim, width))
-        for start in range(0, len(rows) or 1, step):
-            part = answer(unit_rows("embeddings", rows[start : start + step], start))
-            if not start:
-                answers = np.empty((len(rows), *part.shape[1:]), part.dtype)
-            answers[start : start + step] = part
-        return answers[0] if len(rows) == 1 and np.ndim(embeddings) == 1 else answers
+        return answered_in_parts(embeddings, self.dim, width, answer)
 
     def _require_fitted(self) -> None:
         if not self.weights:

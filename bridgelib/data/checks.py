@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.record import Record
@@ -12,17 +13,23 @@ _PROBLEMS_SHOWN = 50
 _SURROGATE = re.compile("[\ud800-\udfff]")  # half of a character, or a byte of a file's name that is not UTF-8
 
 
-def row_fault(record: Record, source: Source) -> str | None:
+def image_fault(record: Record, hashes: Container[str]) -> str | None:
     if record.fault:
         return f"{record.where}: {record.fault}.".replace(f"{record.where}: it ", f"{record.where} ", 1)
     if not record.path:
         return f"{record.where} names no image."
-    if record.path not in source.hashes:
+    if record.path not in hashes:
         if os.path.exists(record.path):
             return f'{record.where}: "{record.image}" is not a file that can be read.'
         return f'{record.where}: "{record.image}" is not in {os.path.basename(os.path.dirname(record.path))}/.'
-    if _SURROGATE.search(source.file(record.path)):
-        return f'{record.where}: the name "{source.file(record.path)}" is not UTF-8. Rename the file or its folder.'
+    return None
+
+
+def row_fault(record: Record, source: Source) -> str | None:
+    if fault := image_fault(record, source.hashes):
+        return fault
+    if _SURROGATE.search(name := source.file(str(record.path))):
+        return f'{record.where}: the name "{name}" is not UTF-8. Rename the file or its folder.'
     if not record.text:
         return f'{record.where}: "{record.image}" has no {source.reading.role}.'
     if (length := len(record.text) + len(record.question)) > MAX_TEXT_CHARACTERS:

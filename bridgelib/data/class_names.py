@@ -1,10 +1,19 @@
-"""Turn folder names into words."""
+"""Classes' names: from folder names to words, and how many there may be."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+
+from bridgelib.core.errors import BridgeError
 
 _CATALOGUE_NUMBER = re.compile(r"(n\d{8}|\d+)[._\- ]+(?=[^\W\d])")
 _WORD_JOINT = re.compile(r"_+|(?<=[a-z]{2})(?=[A-Z][a-z])")
+
+MOST_CLASSES = 20_000
+
+
+def folded(label: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
 
 
 def readable_names(labels: Sequence[str]) -> list[str]:
@@ -16,3 +25,10 @@ def readable_names(labels: Sequence[str]) -> list[str]:
     if listed and len(set(bare)) == len(labels):
         labels = bare
     return [" ".join(_WORD_JOINT.sub(" ", label).split()) or label for label in labels]
+
+
+def require_few_classes(where: str, count: int) -> None:
+    if count > MOST_CLASSES:
+        raise BridgeError(
+            f"{where} has {count:,} classes; the limit is {MOST_CLASSES:,}. Merge some, or leave some out."
+        )

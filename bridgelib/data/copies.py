@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from bridgelib.core.batches import map_in_threads
-from bridgelib.core.images import load_image
+from bridgelib.core.images import UnreadableImage, load_image
 
 _DECODED_SIDE, _GREY_SIDE, _COLOUR_SIDE = 128, 12, 4
 _GREY_VALUES = _GREY_SIDE**2
@@ -28,6 +28,14 @@ def thumbnail(path: str) -> bytes:
     """The image is decoded to its end, so this also finds a file that is cut off."""
     small = load_image(path, _DECODED_SIDE).resize((_GREY_SIDE, _GREY_SIDE), Image.Resampling.BILINEAR)
     return small.convert("L").tobytes() + small.reduce(_GREY_SIDE // _COLOUR_SIDE).tobytes()
+
+
+def thumbnail_or_reason(path: str) -> bytes | str:
+    """Or why there is none."""
+    try:
+        return thumbnail(path)
+    except UnreadableImage as error:
+        return error.reason
 
 
 def group_copies(paths: Sequence[str], thumbnails: Sequence[bytes]) -> list[int]:

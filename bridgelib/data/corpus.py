@@ -1,7 +1,7 @@
 """The prepared corpus: what every later stage knows about the data."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -13,12 +13,13 @@ FORMAT = Format("corpus", 2, migrations={1: lambda notes: notes | {"copies": Non
 IMAGES_FILE, TEXTS_FILE, NOTES_FILE = "images.parquet", "texts.parquet", "notes.json"
 DIGEST_FILE = "digest.json"  # Work that reads no file's name and no message depends on this alone.
 SPLITS = ("train", "val", "test")
+UNLABELLED = "unlabelled"  # in place of a split, for an image that a classifier learns from without a label
 _TEXT_COLUMNS = ("hash", "question", "text")
 
 
 class ImageRow(NamedTuple):
     hash: str  # SHA-256 of the file's bytes
-    file: str  # below the folder that holds all the images
+    file: str  # below the folder that holds all the images; of an unlabelled one, its name alone
     split: str
 
 
@@ -70,6 +71,11 @@ class Corpus:
 def load_images(folder: Path) -> list[ImageRow]:
     """For work that must not depend on the texts."""
     return list(map(ImageRow, *_columns(folder / IMAGES_FILE).values()))
+
+
+def image_paths(images: Sequence[ImageRow], root: Path, unlabelled: Mapping[str, str]) -> dict[str, Path]:
+    """By hash. Unlabelled images may lie anywhere, so their paths are given."""
+    return {own.hash: Path(unlabelled[own.hash]) if own.split == UNLABELLED else root / own.file for own in images}
 
 
 def save_images(images: Sequence[ImageRow], path: Path) -> None:

@@ -1,21 +1,16 @@
 """Class labels, and the names by which the text tower knows them."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
-from bridgelib.data.class_names import readable_names
+from bridgelib.data.class_names import folded, readable_names
 from bridgelib.data.readers.cells import as_text
 from bridgelib.data.readers.columns import Wanted
 from bridgelib.data.readers.tables import table_rows
 from bridgelib.data.record import OddRow, Reading
-
-
-def folded(label: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -30,6 +30,9 @@ def read_file(path: Path, images: Path | None, reading: Reading) -> list[Record]
 
 def read_folder(source: Path, images: Path | None, reading: Reading) -> list[Record]:
     names = reading.files.under(source)
+    if reading.task == "classes" and (unlabelled := reading.settings.unlabelled):  # Among the classes, it is none.
+        inside = os.path.relpath(os.path.expanduser(unlabelled), source)
+        names = [name for name in names if not f"{name}/".startswith(f"{inside}/")]
     pictures, texts = [name for name in names if is_image_name(name)], sidecars.sidecars_of(names)
     attached = {*pictures, *texts.values(), *(f"{os.path.splitext(name)[0]}.json" for name in pictures)}
     others = [name for name in names if name not in attached]

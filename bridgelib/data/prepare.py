@@ -7,14 +7,15 @@ from typing import Any
 
 from bridgelib.core.batches import map_in_threads
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.images import UnreadableImage
 from bridgelib.data import checks, copies
+from bridgelib.data.class_names import require_few_classes
 from bridgelib.data.corpus import SPLITS, Corpus, ImageRow, TextRow
 from bridgelib.data.labels import display_names
+from bridgelib.data.pool import checked_pool
 from bridgelib.data.record import Reading, Record
 from bridgelib.data.settings import DEMO, DataSettings
 from bridgelib.data.sources import Source, read_source
-from bridgelib.data.splits import CAPTION_SPLITS, CLASS_SPLITS, assign_splits, sample
+from bridgelib.data.splits import CAPTION_SPLITS, CLASS_SPLITS, GIVEN_SPLITS, HELD_OUT, SplitRule, assign_splits, sample
 
 Pictures = dict[str, list[Record]]  # each picture's records, under whatever file names, by its content hash
 _COPIES_SHOWN = 4
@@ -33,9 +34,12 @@ def prepare_path(task: str, path: Path, settings: DataSettings, unpacked: Path) 
     return prepare(read_source(path, Reading(task, settings, unpacked.absolute())))
 
 
-def prepare(source: Source) -> Prepared:
+def prepare(source: Source, *, scored: bool = True) -> Prepared:
+    """If nothing will be `scored`, only the images that the source holds out stay out of train."""
     reading, labelled = source.reading, source.reading.task == "classes"
-    settings = reading.settings
+    settings, rule = reading.settings, GIVEN_SPLITS if not scored else CLASS_SPLITS if labelled else CAPTION_SPLITS
+    if labelled:
+        require_few_classes(source.name, len({record.text for record in source.records}))
     pictures, problems = _by_content(source)
     if not settings.group_copies:
         pictures = _by_side(pictures)
@@ -45,12 +49,14 @@ def prepare(source: Source) -> Prepared:
 
     # Only the images in use are decoded, so a small sample of a huge set is quick. A bad one is replaced.
     while True:
-        splits = _splits(pictures, originals if settings.group_copies else {}, source)
+        splits = _splits(pictures, originals if settings.group_copies else {}, source, rule)
         groups = {image: pictures[image][0].text if labelled else "" for image in splits}
         used = sorted(sample(splits, groups, settings.limit, settings.seed))
         if not (new := [image for image in used if image not in thumbnails]):
             break
-        decoded = map_in_threads(_thumbnail, [paths[image] for image in new], "Checking images", "image")
+        decoded = map_in_threads(
+            copies.thumbnail_or_reason, [paths[image] for image in new], "Checking images", "image"
+        )
         thumbnails.update(zip(new, decoded, strict=True))
         for image in new:
             if isinstance(reason := thumbnails[image], str):
@@ -75,22 +81,20 @@ def prepare(source: Source) -> Prepared:
     left_out = list(map(checks.storable, reading.left_out + problems))
     notes = {"demo": getattr(settings, reading.task) == DEMO, "left_out": left_out, "copies": found}
     corpus = _corpus(pictures, paths, notes, source)
-    (_require_classes if labelled else _require_captions)(source, corpus)
-    if labelled:
+    if not labelled:
+        _require_captions(source, corpus)
+    else:
+        _require_classes(source, corpus, scored)
         corpus.notes["names"] = display_names(sorted({row.text for row in corpus.texts}), source.class_names)
+        held_out = {paths[image]: good[image] for image in used if splits[image] in HELD_OUT}
+        pool, unused = checked_pool(source, held_out)
+        corpus.images.extend(pool)
+        left_out += unused
     return Prepared(source, corpus, [record for records in pictures.values() for record in records])
 
 
 def _by_parts(path: str) -> list[str]:
     return path.split("/")
-
-
-def _thumbnail(path: str) -> bytes | str:
-    """Or why there is none."""
-    try:
-        return copies.thumbnail(path)
-    except UnreadableImage as error:
-        return error.reason
 
 
 def _by_content(source: Source) -> tuple[Pictures, list[str]]:
@@ -123,7 +127,7 @@ def _by_side(pictures: Pictures) -> Pictures:
     return divided
 
 
-def _splits(pictures: Pictures, originals: dict[str, str], source: Source) -> dict[str, str]:
+def _splits(pictures: Pictures, originals: dict[str, str], source: Source, rule: SplitRule) -> dict[str, str]:
     """A photo that was given on several sides stays on the most held-out one, so nothing scored was trained on."""
     labelled = source.reading.task == "classes"
     given: dict[str, str | None] = {}
@@ -132,7 +136,7 @@ def _splits(pictures: Pictures, originals: dict[str, str], source: Source) -> di
         sides = {record.split for record in records} | {given.get(photo)}
         given[photo] = next((split for split in reversed(SPLITS) if split in sides), None)
     groups = {photo: pictures[photo][0].text if labelled else "" for photo in given}
-    splits = assign_splits(given, groups, CLASS_SPLITS if labelled else CAPTION_SPLITS, source.reading.settings.seed)
+    splits = assign_splits(given, groups, rule, source.reading.settings.seed)
     return {image: splits[originals.get(image, image)] for image in pictures}
 
 
@@ -178,9 +182,9 @@ def _require_captions(source: Source, corpus: Corpus) -> None:
         )
 
 
-def _require_classes(source: Source, corpus: Corpus) -> None:
+def _require_classes(source: Source, corpus: Corpus, is_scored: bool) -> None:
     trained, scored = ({row.text for row in corpus.texts_of(split)} for split in ("train", corpus.scored_split))
-    if len(trained) < 2 or not scored:
+    if len(trained) < 2 or (is_scored and not scored):
         raise BridgeError(
             f"{source.name} gives {len(trained)} classes to train on and {len(scored)} to score. It needs at least "
             "2 classes, with 2 different images in one of them: a folder a class, or a table of image and label."

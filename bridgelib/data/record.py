@@ -24,6 +24,11 @@ class Record:
     fault: str = ""  # why this row cannot be used
     history: tuple[tuple[str, str], ...] = ()  # the questions and answers before it
 
+    @property
+    def in_table(self) -> bool:
+        """Whether a row names the image. Else it was found in a folder."""
+        return not self.where.endswith("/")
+
 
 class OddRow(BridgeError):
     """What is wrong with one row. The others are still read."""

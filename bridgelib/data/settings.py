@@ -24,6 +24,7 @@ class DataSettings:
     images: str | None = None
     classes: str | None = DEMO
     class_names: str | None = None
+    unlabelled: str | None = None
     limit: int | None = None
     on_error: str = "stop"
     seed: int = 0
@@ -39,6 +40,8 @@ class DataSettings:
         require_at_least("data.limit", self.limit, 2)
         if not (self.captions or self.classes):
             raise BridgeError("data.captions and data.classes are both null, so there is nothing to do.")
+        if self.unlabelled and self.classes == DEMO and self.uses(DEMO):
+            raise BridgeError("data.unlabelled is set, but data.classes is the demo. Set it to your labelled images.")
 
     def uses(self, source: str | None) -> bool:
         """The demo gives way to a user's own data, so that its results never stand in their report."""

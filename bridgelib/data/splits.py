@@ -17,6 +17,8 @@ class SplitRule:
 
 CAPTION_SPLITS = SplitRule({"val": 0.1, "test": 0.1}, least=2)
 CLASS_SPLITS = SplitRule({"test": 0.3}, least=1)
+GIVEN_SPLITS = SplitRule({"test": 0.0}, least=0)  # holds nothing more out
+HELD_OUT = ("val", "test")
 
 
 def draw(image: str, purpose: str, seed: int) -> float:

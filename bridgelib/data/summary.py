@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from bridgelib.data.checks import storable
 from bridgelib.data.copies import about_copies
-from bridgelib.data.corpus import SPLITS
+from bridgelib.data.corpus import SPLITS, UNLABELLED
 from bridgelib.data.prepare import Prepared
 from bridgelib.data.record import Record
 
@@ -18,7 +18,7 @@ _FEATURE_BYTES = {"captions": 768 * (2 * 196 + 4), "classes": 768 * 4}
 
 def summary(prepared: Prepared) -> str:
     corpus, reading = prepared.corpus, prepared.source.reading
-    folders = Counter(os.path.dirname(image.file) for image in corpus.images)
+    folders = Counter(os.path.dirname(image.file) for image in corpus.images if image.split != UNLABELLED)
     examples = [
         f"{split}: {_quoted(_name(record, prepared))}  "
         + "  ".join(map(_quoted, filter(None, [record.question, record.text])))
@@ -30,7 +30,7 @@ def summary(prepared: Prepared) -> str:
         "Images": [_where(prepared, len(folders))],
         "Splits": [
             f"{split}: {images:,} images" + f", {len(corpus.texts_of(split)):,} texts" * (reading.task == "captions")
-            for split in SPLITS
+            for split in (*SPLITS, UNLABELLED)
             if (images := sum(image.split == split for image in corpus.images))
         ],
         "Classes": list(_classes(prepared)) if reading.task == "classes" else [],

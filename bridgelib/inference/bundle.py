@@ -11,7 +11,9 @@ from bridgelib.core.formats import Format
 
 MANIFEST, CARD = "bundle.json", "README.md"
 ADAPTER_FILE, ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"
-CAPTIONER, CLASSIFIER = Format("captioner", 1), Format("classifier", 1)
+HEAD_FILE = "head.safetensors"
+CAPTIONER = Format("captioner", 1)
+CLASSIFIER = Format("classifier", 2, migrations={1: lambda fields: fields | {"head": False}})
 
 
 def read_manifest(kind: Format, folder: Path) -> dict[str, Any]:

@@ -23,6 +23,17 @@ def write_card(
     parent: str | None = None,
 ) -> None:
     """A bundle is written before it is evaluated, so `scores` are those that fitting it gave."""
+    write_bytes(folder / CARD, card_text(kind, backbones, corpus, settings, scores).encode())
+
+
+def card_text(
+    kind: Format,
+    backbones: Mapping[str, Backbone],
+    corpus: Corpus,
+    settings: Mapping[str, Any],
+    scores: Mapping[str, float] | None,
+) -> str:
+    """`scores` is None where no project evaluates the model."""
     counts, command = Counter(image.split for image in corpus.images), "caption" if kind == CAPTIONER else "classify"
     if kind == CAPTIONER and needs_question(folder):
         command += ' --prompt "YOUR QUESTION"'
@@ -36,9 +47,10 @@ def write_card(
         f"{'The demo data' if corpus.notes['demo'] else 'Own data'}: "
         f"{', '.join(f'{counts[split]} {split}' for split in SPLITS)} images. "
         f"SHA-256 of the images, texts and splits: `{corpus.digest()}`.",
-        f"\n## Scores\n\nThose on the {corpus.scored_split} split are in the project's report and metrics.json.",
-        *(f"\n{name}: {value:.2f}" for name, value in scores.items()),
+        f"\n## Scores\n\nThose on the {corpus.scored_split} split are in the project's report and metrics.json."
+        * (scores is not None),
+        *(f"\n{name}: {value:.2f}" for name, value in (scores or {}).items()),
         "\n## Settings\n",
         *(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()),
     ]
-    write_bytes(folder / CARD, "\n".join([*lines, ""]).encode())
+    return "\n".join([*lines, ""])

@@ -2,23 +2,27 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from bridgelib.adapter.algebra import softmax
 from bridgelib.adapter.anchors import Anchors
-from bridgelib.adapter.structured import StructuredAdapter
-from bridgelib.backbones.encoder.spec import EncoderSpec
+from bridgelib.adapter.head import FewShotHead
+from bridgelib.adapter.settings import AnchorSettings
 from bridgelib.backbones.encoder.text import TextEncoder
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.errors import BridgeError, require_at_least
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.data.class_names import readable_names
-from bridgelib.inference.classifier_files import read_classifier
+from bridgelib.data.class_names import folded, readable_names
+from bridgelib.data.settings import DataSettings
+from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.inputs import Images, each_image
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,70 @@ class Prediction:
     label: str
     score: float  # a probability, among the classes that were offered
     top: list[tuple[str, float]]  # the best labels with their scores, best first
+    # A bundle from 0.1.0 kept no shots, and gives None for both.
+    novelty: float | None = None  # higher is less like any shot
+    unlike_any_shot: bool | None = None
+
+    def novelty_fields(self) -> dict[str, float | bool | None]:
+        """For a line of JSON or a row of a table."""
+        return {} if self.novelty is None else {"novelty": self.novelty, "unlike_any_shot": self.unlike_any_shot}
 
 
 class Classifier:
-    def __init__(self, adapter: StructuredAdapter, anchors: Anchors, encoder: EncoderSpec, runtime: Runtime) -> None:
-        anchors.require_encoder(encoder.backbone)
-        self.adapter, self.anchors, self._runtime = adapter, anchors, runtime
-        self.encoder = VisionEncoder(encoder, runtime)
-        self._vectors = dict(zip(anchors.labels, anchors.vectors, strict=True))
+    def __init__(self, bundle: ClassifierBundle, runtime: Runtime) -> None:
+        bundle.anchors.require_encoder(bundle.encoder.backbone)
+        self.bundle, self._runtime = bundle, runtime
+        self.encoder = VisionEncoder(bundle.encoder, runtime)
+        self._vectors = dict(zip(bundle.anchors.labels, bundle.anchors.vectors, strict=True))
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto") -> "Classifier":
-        return cls(*read_classifier(Path(folder)), Runtime.choose(RuntimeSettings(device, precision)))
+    def load(cls, folder: PathLike, *, device: str = "auto", precision: str = "auto") -> "Classifier":
+        return cls(ClassifierBundle.load(Path(folder)), Runtime.choose(RuntimeSettings(device, precision)))
+
+    @classmethod
+    def fit(
+        cls,
+        source: PathLike,
+        unlabelled: PathLike | None = None,
+        *,
+        templates: Sequence[str] | None = None,
+        encoder: str | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> "Classifier":
+        """From folders or tables, as data.classes and data.unlabelled take. `encoder` is a hub id or a folder."""
+        from bridgelib.inference.classifier_fitting import fit_bundle  # Only a fit needs the readers.
+
+        pool = None if unlabelled is None else os.fspath(unlabelled)
+        data = DataSettings(captions=None, classes=os.path.abspath(os.path.expanduser(source)), unlabelled=pool)
+        names = AnchorSettings() if templates is None else AnchorSettings(list(templates))
+        runtime = Runtime.choose(RuntimeSettings(device, precision))
+        return cls(fit_bundle(data, names, encoder, runtime, seed), runtime)
+
+    def save(self, folder: PathLike) -> None:
+        self.bundle.save(Path(folder))
+
+    def add(self, label: str, images: Images = ()) -> "Classifier":
+        """Learn more photos of a class, or a new class, which may have none. Returns this classifier."""
+        head, anchors = self.bundle.head, self.bundle.anchors
+        if not isinstance(label, str) or not label.strip():
+            raise BridgeError(f"label is {label!r}; expected a class's name.")
+        (name,) = readable_names([label := label.strip()])
+        same = (
+            own for own, known in anchors.names.items() if folded(label) == folded(own) or folded(name) == folded(known)
+        )
+        label = label if label in anchors.names else next(same, label)
+        shots = [image.pooled for image in self.encoder.encode(each_image(images), steady=True)]
+        if not shots and (images not in ((), []) or label in anchors.names):
+            raise BridgeError(f'There are no images to add to "{label}".')
+        new = None if label in anchors.names else self._vectors_of([label])
+        if new is not None:
+            anchors = replace(anchors, vectors=np.vstack([anchors.vectors, new]), names=anchors.names | {label: name})
+        head = head.extended(shots, [anchors.labels.index(label)] * len(shots), new)
+        added = f"\nAdded since then: {len(shots):,} images{' and a class' * (new is not None)}.\n"
+        self.bundle = replace(self.bundle, model=head, anchors=anchors, card=self.bundle.card + added)
+        return self
 
     def classify(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> list[Prediction]:
         """A prediction for each path or PIL image, and for each image in a folder. `classes` may hold new names."""
@@ -50,20 +106,26 @@ class Classifier:
             isinstance(classes, str) or not classes or not all(name.strip() for name in classes)
         ):
             raise BridgeError(f"classes is {classes!r}; expected a list of names.")
-        labels = self.anchors.labels if classes is None else list(dict.fromkeys(classes))
-        vectors = self._vectors_of(labels)
+        model, own = self.bundle.model, self.bundle.anchors.labels
+        labels = own if classes is None else list(dict.fromkeys(classes))
+        places = {label: place for place, label in enumerate(dict.fromkeys(own + labels))}
+        vectors, offered = self._vectors_of(list(places)), [places[label] for label in labels]
         for image in self.encoder.encode(each_image(images)):
-            scores = self.adapter.scores(image.pooled, vectors)
-            odds = np.exp((scores - scores.max()) / self.adapter.temperature)
-            top = [
-                (labels[index], float(odds[index] / odds.sum())) for index in np.argsort(-scores, kind="stable")[:top_k]
-            ]
-            yield Prediction(*top[0], top)
+            novelty = flagged = None
+            if isinstance(model, FewShotHead):
+                logits = model.log_probabilities(image.pooled, vectors[len(own) :])[offered]
+                novelty = float(model.novelty(image.pooled))
+                flagged = novelty > model.novelty_threshold
+            else:
+                logits = model.scores(image.pooled, vectors[offered]) / model.temperature
+            scores = softmax(logits[None])[0]
+            top = [(labels[index], float(scores[index])) for index in np.argsort(-logits, kind="stable")[:top_k]]
+            yield Prediction(*top[0], top, novelty, flagged)
 
     def _vectors_of(self, labels: list[str]) -> np.ndarray:
         if new := [label for label in labels if label not in self._vectors]:
-            names = dict(zip(new, readable_names(new), strict=True))
-            anchors = Anchors.of(names, self.anchors.templates, self.anchors.encoder, self._text_encoder.encode)
+            names, own = dict(zip(new, readable_names(new), strict=True)), self.bundle.anchors
+            anchors = Anchors.of(names, own.templates, own.encoder, self._text_encoder.encode)
             self._vectors.update(zip(new, anchors.vectors, strict=True))
         return np.stack([self._vectors[label] for label in labels])
 

@@ -88,4 +88,5 @@ def _classes(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
     for prediction in classifier.stream(images, classes, top_k=options.top_k):
         top = [{"label": label, "score": score} for label, score in prediction.top]
         fields = top[0] | {"top": top} if options.top_k > 1 else top[0]
-        yield fields, "  ".join(f"{label} {score:.0%}" for label, score in prediction.top)
+        text = "  ".join(f"{label} {score:.0%}" for label, score in prediction.top)
+        yield fields | prediction.novelty_fields(), text + "  (unlike any shot)" * bool(prediction.unlike_any_shot)

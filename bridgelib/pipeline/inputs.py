@@ -1,5 +1,6 @@
 """The user's data, as the stages find it."""
 
+import json
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from bridgelib.pipeline.paths import Task
 if TYPE_CHECKING:
     from bridgelib.data.sources import Source
 
-_PATHS = ("captions", "images", "classes", "class_names")
+_PATHS = ("captions", "images", "classes", "class_names", "unlabelled")
 _RECORDS = ("dvc.lock", "dvc_plots", "mlflow.db", "mlruns")
 
 
@@ -35,13 +36,13 @@ def source_digest(task: Task, data: DataSettings) -> str | None:
             [DEMO, data.images, asdict(data.columns), names and Files().content_hash(os.path.expanduser(names))]
         )
 
-    def look(files: Files) -> dict[str, str]:
+    def look(files: Files) -> dict[str, Any]:
         source = read(task, data, files, unpacks=False)
-        return {"digest": source.digest(), "root": source.root}
+        return {"digest": source.digest(), "root": source.root, "unlabelled": source.pool_paths()}
 
     key = [asdict(_reachable(data)), os.getcwd(), code_digest("bridgelib.data.sources", read_modules())]
     found = memo(task, data).recall(key, look)
-    note_images(task, found["root"])
+    note_images(task, found["root"], found["unlabelled"])
     return str(found["digest"])
 
 
@@ -77,12 +78,20 @@ def images_folder(task: Task) -> Path:
     return Path(os.fsdecode(_note(task).read_bytes()))
 
 
-def note_images(task: Task, folder: str | Path) -> None:
+def unlabelled_paths(task: Task) -> dict[str, str]:
+    """By hash. These too differ between machines."""
+    if not _note(task, "unlabelled").exists():
+        source_digest(task, checked_params().data)
+    return dict(json.loads(_note(task, "unlabelled").read_bytes()))
+
+
+def note_images(task: Task, folder: str | Path, unlabelled: dict[str, str] | None = None) -> None:
     write_bytes(_note(task), os.fsencode(folder))
+    write_bytes(_note(task, "unlabelled"), json.dumps(unlabelled or {}).encode())
 
 
-def _note(task: Task) -> Path:
-    return Path(paths.WORK.name, f"{task.name}-folder")  # An experiment's copy of the project has its own.
+def _note(task: Task, subject: str = "folder") -> Path:
+    return Path(paths.WORK.name, f"{task.name}-{subject}")  # An experiment's copy of the project has its own.
 
 
 def in_original(path: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.nested import flattened
 from bridgelib.pipeline import scaffold
 from bridgelib.pipeline.declaration import COMMAND, declarations, outputs, path_of, read_yaml
 from bridgelib.pipeline.params import KEYS
@@ -27,14 +28,14 @@ def merged_params(project: Path) -> str:
     values, theirs = read_yaml(project / PARAMS), YamlText((project / PARAMS).read_text("utf-8"))
     ours = YamlText(scaffold.template(PARAMS))
 
-    outdated = RELEASED["defaults"] if "copy_library" in read_yaml(project / PIPELINE)["stages"] else {}
+    outdated = outdated_defaults(project)
 
     def fill(parents: tuple[str, ...], defaults: dict[str, Any], present: dict[str, Any]) -> None:
         before = None
         for key, default in defaults.items():
             if key not in present:
                 theirs.insert(parents, before, ours.block(parents, key))
-            elif (dotted := ".".join([*parents, key])) in outdated and present[key] == outdated[dotted]:
+            elif ".".join([*parents, key]) in outdated:
                 theirs.set_value(parents, key, default)
             elif isinstance(default, dict) and present[key] and isinstance(present[key], dict):
                 fill((*parents, key), default, present[key])
@@ -42,6 +43,14 @@ def merged_params(project: Path) -> str:
 
     fill((), read_yaml(TEMPLATE / PARAMS), values)
     return str(theirs)
+
+
+def outdated_defaults(project: Path) -> list[str]:
+    """The settings that a project of 0.1.0 has left at a default that has since changed."""
+    if "copy_library" not in read_yaml(project / PIPELINE)["stages"]:
+        return []
+    values = flattened(read_yaml(project / PARAMS))
+    return [name for name, old in RELEASED["defaults"].items() if values.get(name) == old]
 
 
 def merged_pipeline(project: Path) -> str:

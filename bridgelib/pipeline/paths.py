@@ -31,6 +31,7 @@ ALIGN_CURVE, TRAIN_CURVE = Path("data/results/align-curve.json"), Path("data/res
 LORA_CURVE = Path("data/results/lora-curve.json")
 CAPTION_RESULTS, CLASS_RESULTS = Path("data/results/captions.json"), Path("data/results/classes.json")
 REPORT, METRICS, PLOTS = Path("data/reports/report.html"), Path("data/reports/metrics.json"), Path("data/reports/plots")
+PREDICTIONS = Path("data/reports/predictions.csv")
 RECEIPT, MACHINES = Path("data/tracked.txt"), Path("data/machines")
 
 

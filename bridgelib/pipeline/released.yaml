@@ -16,7 +16,8 @@ lines:
 # Defaults of 0.1.0 that have changed. A setting that still has one follows the new default.
 defaults:
   {prompt.text: Describe the image., align.epochs: 6, train.epochs: 3, train.batch_size: 8, train.max_tokens: 2048,
-   train.mixed_modes: 0.0, lora.epochs: 0, lora.rank: 8, lora.lr: 0.0005, decode.beams: 3, decode.batch_size: 64}
+   train.mixed_modes: 0.0, lora.epochs: 0, lora.rank: 8, lora.lr: 0.0005, decode.beams: 3, decode.batch_size: 64,
+   adapter.shots: 16}
 
 # Whole files, by the first 12 digits of each released version's SHA-256
 files:

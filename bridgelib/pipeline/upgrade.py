@@ -11,7 +11,14 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import file_digest, write_bytes
 from bridgelib.pipeline import scaffold
 from bridgelib.pipeline.declaration import declarations, outputs, path_of, read_yaml
-from bridgelib.pipeline.merging import RELEASED, RELEASED_PATHS, merged_params, merged_pipeline, without_released_lines
+from bridgelib.pipeline.merging import (
+    RELEASED,
+    RELEASED_PATHS,
+    merged_params,
+    merged_pipeline,
+    outdated_defaults,
+    without_released_lines,
+)
 from bridgelib.pipeline.paths import PARAMS, PIPELINE, REQUIREMENTS
 from bridgelib.pipeline.program import remove
 from bridgelib.pipeline.record import LOCK
@@ -29,6 +36,8 @@ def upgrade(project: Path) -> list[str]:
     unedited = [name for name, digests in RELEASED["files"].items() if _short_digest(project / name) in digests]
     texts = _new_texts(project, unedited)
     texts[str(REQUIREMENTS)], notes = scaffold.requirements(project, repin=True)
+    if outdated := outdated_defaults(project):
+        notes.append(f"These were at their old defaults, and now have the new ones: {', '.join(outdated)}.")
     gone = [name for name in unedited if name not in texts]
     if "copy_library" in read_yaml(project / PIPELINE)["stages"]:
         gone += [name for name in ("bridgelib", ".links") if os.path.lexists(project / name)]

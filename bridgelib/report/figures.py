@@ -71,6 +71,16 @@ def transfer_chart(methods: dict[str, Any]) -> str:
     return _finished(axes, outside=True)
 
 
+def reliability_chart(curves: dict[str, list[dict[str, float]]]) -> str:
+    """A dot for each bin of score. Its area is its share of the images."""
+    axes = _axes("score, %", "accuracy, %")
+    axes.plot([0, 100], [0, 100], color="grey", linewidth=1, linestyle="--")
+    for label, bins in curves.items():
+        scores, accuracies, images = np.array([[own["score"], own["accuracy"], own["images"]] for own in bins]).T
+        axes.scatter(scores, accuracies, 8 + 200 * images / images.sum(), alpha=0.7, label=label)
+    return _finished(axes)
+
+
 def _emphasis(name: str, size: float = 1) -> dict[str, Any]:
     return (
         {"linewidth": 2.6, "markersize": 5 * size, "zorder": 3}

@@ -58,4 +58,6 @@ METRICS: dict[str, Callable[[Tolerances, float, float], float]] = {
     "new": Tolerances.for_score,
     "harmonic_mean": Tolerances.for_score,
     "joint_harmonic_mean": Tolerances.for_score,
+    "calibration_error": Tolerances.for_score,
+    "unlike_any_shot": Tolerances.for_score,
 }

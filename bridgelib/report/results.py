@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
-from bridgelib.core.formats import Format, is_off
+from bridgelib.core.formats import Fields, Format, is_off
 
 CURVE = Format("loss curve", 1)
 CAPTION_RESULTS = Format("caption results", 1)
-CLASS_RESULTS = Format("class results", 1)
+_BEFORE_THE_HEAD: Fields = {"unlabelled": 0, "reliability": None, "mislabelled": [], "predictions": {}}
+CLASS_RESULTS = Format(
+    "class results", 2, migrations={1: lambda old: old | _BEFORE_THE_HEAD | {"compared_classes": len(old["classes"])}}
+)
 
 
 def load_curves(*paths: Path) -> dict[str, list[tuple[int, float]]]:

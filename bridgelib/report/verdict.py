@@ -9,6 +9,8 @@ from bridgelib.report.findings import CaptionFindings, ClassFindings
 # Nats a token. Below this, the wrong image serves about as well as the right one.
 _LEAST_IMAGE_EFFECT = 0.05
 _FEW_PHOTOS = 2000  # At 1,600, a pretrained start is still far ahead.
+_CLASSES_NAMED = 5
+_ALARMING_FALL = 10  # in points. Zero-shot has some classes right only because it names them too often.
 _ASPECTS = {
     "base": "on base classes",
     "new": "on new classes",
@@ -101,11 +103,14 @@ def class_verdict(found: ClassFindings) -> Iterator[Sentence]:
     tone, verb = _ranking(results["intervals"]["accuracy"], results["intervals"]["zero_shot_accuracy"])
     yield Sentence(
         tone,
-        f"The adapter is {verb} zero-shot.",
+        f"The classifier is {verb} zero-shot.",
         f"With up to {results['shots']} shots a class, accuracy is {_with_interval(results, 'accuracy')} "
         f"against {_with_interval(results, 'zero_shot_accuracy')} percent.",
     )
-    shots = str(results["shots"])
+    yield from _fallen_classes(results["classes"])
+    if suspects := results["mislabelled"]:
+        yield Sentence("plain", f"Shots that look mislabelled: {len(suspects):,}.", "They are listed under Classes.")
+    shots = list(results["methods"]["adapter"]["by_shots"])[-1]
     scores = {
         name: {"all": method["by_shots"][shots]} | method["transfer"] for name, method in results["methods"].items()
     }
@@ -119,6 +124,22 @@ def class_verdict(found: ClassFindings) -> Iterator[Sentence]:
                     f"{title} does better {aspect}.",
                     f"It scores {means[best]:.1f} against {means['adapter']:.1f}, as a mean over seeds.",
                 )
+
+
+def _fallen_classes(classes: list[dict[str, Any]]) -> Iterator[Sentence]:
+    def fall(own: dict[str, Any]) -> float:
+        return own["zero_shot_accuracy"] - own["accuracy"] if own["images"] else 0
+
+    if fallen := sorted((own for own in classes if fall(own) > 0), key=fall, reverse=True):
+        named = "; ".join(
+            f"{own['name']}, from {own['zero_shot_accuracy']:.0f}% to {own['accuracy']:.0f}% of {own['images']} images"
+            for own in fallen[:_CLASSES_NAMED]
+        )
+        yield Sentence(
+            "alarm" if fall(fallen[0]) > _ALARMING_FALL else "plain",
+            f"{len(fallen):,} {'class' if len(fallen) == 1 else 'classes'} fell below zero-shot.",
+            f"{named}. Check the labels of their shots, or add more.",
+        )
 
 
 def _ranking(ours: list[float], theirs: list[float]) -> tuple[str, str]:

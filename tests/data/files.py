@@ -48,7 +48,7 @@ def lines(rows):
 
 
 def read(task, folder, source="", columns=None, **settings):
-    for key in settings.keys() & {"images", "class_names"}:
+    for key in settings.keys() & {"images", "class_names", "unlabelled"}:
         settings[key] = str(folder / settings[key])
     settings = DataSettings(**{task: str(folder / source)}, **settings, columns=Columns(**columns or {}))
     return prepare_path(task, folder / source, settings, folder.with_name(f"{folder.name}-unpacked"))

@@ -219,12 +219,12 @@ def test_a_class_with_several_words_is_one_class(tmp_path, cells, names):
     assert set(labels(tmp_path, files, "t.csv", **{"class_names": "names.csv"} if names else {}).values()) == set(cells)
 
 
-def test_two_marks_no_mark_and_a_cancelled_task_are_odd_rows(tmp_path):
+def test_two_marks_are_an_odd_row_and_no_mark_or_a_cancelled_task_is_no_label(tmp_path):
     files = {name: None for name, _ in SIX} | images("", name="pic {}.png", count=8)
     files["t.csv"] = TABLES["one-hot.csv"] + "pic 6.png, 1, 1\npic 7.png, 0, 0\n"
     files["t.json"] = [*TABLES["studio.json"], task(6, *PETS), task(7, "cat", cancelled=True)]
     for name in ("t.csv", "t.json"):
-        with pytest.raises(BridgeError, match='several labels, "cat" and "dog"(?s:.*)has no label'):
+        with pytest.raises(BridgeError, match='several labels, "cat" and "dog"'):
             found(tmp_path, files, name)
         assert labels(tmp_path, files, name, on_error="skip") == dict(SIX)
 

@@ -2,6 +2,7 @@ import json
 from itertools import count, islice
 
 import pytest
+from PIL import Image
 
 from bridgelib import BridgeError, Captioner, Classifier
 from bridgelib.cli import main
@@ -56,11 +57,20 @@ def test_a_classifier_ranks_its_own_classes_and_new_ones(bundles, photos):
         classifier.classify([picture(0)], classes="cat,dog")
 
 
+def test_a_stranger_is_flagged(bundles, photos, tmp_path, capsys):
+    Image.new("RGB", (24, 16), "black").save(tmp_path / "black.png")
+    *known, stranger = Classifier.load(bundles / "classifier").classify([photos, tmp_path / "black.png"])
+    assert stranger.unlike_any_shot
+    assert stranger.novelty > max(prediction.novelty for prediction in known)
+    assert main(["classify", "--model", str(bundles / "classifier"), str(tmp_path / "black.png")]) == 0
+    assert capsys.readouterr().out.endswith("(unlike any shot)\n")
+
+
 def test_commands_print_json_lines_and_go_on_past_a_bad_image(bundles, photos, capsys):
     (photos / "cut.png").write_bytes((photos / "red.png").read_bytes()[:99])
     for command, bundle, keys in (
         ("caption", "captioner", ["caption"]),
-        ("classify", "classifier", ["label", "score"]),
+        ("classify", "classifier", ["label", "score", "novelty", "unlike_any_shot"]),
     ):
         assert main([command, "--model", str(bundles / bundle), "--json", str(photos)]) == 1
         output, errors = capsys.readouterr()

@@ -88,7 +88,7 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
 
 
 def test_an_untouched_project_becomes_a_new_one(old, released, tmp_path):
-    upgrade(old.folder)
+    assert "adapter.shots was at its old default" in " ".join(upgrade(old.folder))
     create_project(tmp_path / "new", {"classes": released.folder.parent / "classes"})
     for name in ("dvc.yaml", "params.yaml", ".github/workflows/verify.yml"):
         assert yaml.safe_load((old.folder / name).read_text()) == yaml.safe_load((tmp_path / "new" / name).read_text())

@@ -1,4 +1,5 @@
 import copy
+import csv
 import html
 import json
 import os
@@ -11,8 +12,8 @@ import numpy as np
 import pytest
 
 from bridgelib.adapter.anchors import Anchors
+from bridgelib.adapter.dataset import fit_head
 from bridgelib.adapter.evaluation import evaluate_adapter
-from bridgelib.adapter.fewshot import Labelled, fit_adapter
 from bridgelib.adapter.settings import AdapterSettings, ComparisonSettings
 from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.model import CaptionModel
@@ -20,6 +21,7 @@ from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.statistics.spectrum import Moments, Spectrum
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page
+from bridgelib.report.predictions import write_predictions
 from bridgelib.report.verdict import caption_verdict, class_verdict
 from tests.tiny import COLOURS
 
@@ -44,15 +46,14 @@ def findings(world, bundles):
     captions = CaptionFindings(world.corpus, world.root, results, curves, (spectrum, spectrum))
 
     labels = [row._replace(text=row.text.split()[1]) for row in world.corpus.texts[::2]]
+    planted = world.corpus.texts_of("train")[0].hash
+    labels = [row._replace(text=min(COLOURS.keys() - {row.text})) if row.hash == planted else row for row in labels]
     corpus = replace(world.corpus, texts=labels, notes={"demo": False, "left_out": [f"skipped {HOSTILE}"]})
     anchors = Anchors(
         np.eye(4, 32, dtype=np.float32), {name: name + HOSTILE for name in COLOURS}, ["{}"], world.spec.backbone
     )
-    settings = AdapterSettings(shots=4, rank=0)
-    adapter = fit_adapter(Labelled.of(corpus, "train", world.store, anchors), anchors.vectors, settings, 0)
-    scores = evaluate_adapter(
-        adapter, corpus, world.store, anchors, settings, ComparisonSettings(2, ["gda", "tip_adapter"]), 0
-    )
+    head = fit_head(corpus, world.store, anchors, AdapterSettings(), 0)
+    scores = evaluate_adapter(head, corpus, world.store, anchors, ComparisonSettings(2, baselines=["gda"]), 0)
     params = {"init": "portal", "comparison": {"seeds": 2}, "prompt": {"text": HOSTILE}}
     return Findings(captions, ClassFindings(corpus, world.root, scores), {"encoder": world.spec.backbone}, params)
 
@@ -126,9 +127,42 @@ def test_few_photos_get_the_advice_of_a_pretrained_start(findings):
 
 
 def test_a_better_baseline_is_named(findings):
-    assert "GDA does better where every class has shots." in [
-        sentence.lead for sentence in class_verdict(findings.classes)
-    ]
+    beaten = copy.deepcopy(findings.classes)
+    for score in beaten.results["methods"]["adapter"]["by_shots"].values():
+        score["mean"] = 0
+    assert "GDA does better where every class has shots." in [sentence.lead for sentence in class_verdict(beaten)]
+
+
+def test_a_class_that_fell_below_zero_shot_is_named(findings):
+    def warnings(found):
+        return [sentence for sentence in class_verdict(found) if "fell below zero-shot" in sentence.lead]
+
+    found = copy.deepcopy(findings.classes)
+    for own in found.results["classes"]:
+        own.update(images=10, accuracy=100, zero_shot_accuracy=80)
+    assert warnings(found) == []
+    found.results["classes"][1]["accuracy"] = 10
+    ((tone, _, detail),) = warnings(found)
+    assert tone == "alarm"
+    assert detail.startswith(f"green{HOSTILE}, from 80% to 10%")
+
+
+def test_the_page_shows_calibration_and_the_mislabelled_shot(findings, page, world):
+    planted = world.corpus.texts_of("train")[0].hash
+    assert [suspect["image"] for suspect in findings.classes.results["mislabelled"]] == [planted]
+    listed = page.partition("<h3>Shots that look mislabelled")[2]
+    assert re.search(rf'<img alt="" src="data:image/jpeg[^>]*>\s*<figcaption><bdi>{world.paths[planted].name}<', listed)
+    assert "<th>1 shot</th>" in page.partition("<h3>Calibration")[2]
+
+
+def test_each_scored_image_has_a_row_of_predictions_in_which_no_text_is_a_formula(findings, world, tmp_path):
+    found = copy.deepcopy(findings.classes)
+    found.results["predictions"]["label"][:2] = ["=1+1", "-1"]
+    write_predictions(found, tmp_path / "predictions.csv")
+    rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
+    assert {row["image"] for row in rows} == {image.file for image in world.corpus.images if image.split == "test"}
+    assert {row["label"] for row in rows} - COLOURS.keys() == {"'=1+1", "-1"}
+    assert all(row["prediction"] == list(COLOURS)[int(row["image"][:-4]) % 4] for row in rows)
 
 
 def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
@@ -141,6 +175,8 @@ def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
         "new",
         "harmonic_mean",
         "joint_harmonic_mean",
+        "calibration_error",
+        "unlike_any_shot",
         "scored",
     ]
 

@@ -72,7 +72,7 @@ class _Model:
         )
 
     def predict(self, model_input: Any) -> Any:
-        """A table's column `image`, or a list, of paths or files' bytes. Gives `caption`, or `label` and `score`."""
+        """A table's column `image`, or a list, of paths or files' bytes. Gives `caption`, or a prediction's fields."""
         import pandas as pd
 
         if isinstance(model_input, pd.DataFrame | dict):
@@ -80,9 +80,8 @@ class _Model:
         images = model_input.ravel().tolist() if isinstance(model_input, np.ndarray) else model_input
         if isinstance(self._model, Captioner):
             return pd.DataFrame({"caption": self._model.caption(images)})
-        return pd.DataFrame(
-            [(found.label, found.score) for found in self._model.classify(images)], columns=["label", "score"]
-        )
+        rows = [{"label": own.label, "score": own.score} | own.novelty_fields() for own in self._model.classify(images)]
+        return pd.DataFrame(rows or {"label": [], "score": []})
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> _Model:

@@ -3,18 +3,17 @@
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.core.runtime import take_over_process
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.data.corpus import load_images
+from bridgelib.data.corpus import image_paths, load_images
 from bridgelib.data.features.extraction import extract, pool_key
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths, work
 from bridgelib.pipeline.code import encoding_key
-from bridgelib.pipeline.inputs import images_folder
+from bridgelib.pipeline.inputs import images_folder, unlabelled_paths
 from bridgelib.pipeline.stage import Job, Metrics
 
 
 def extract_task(task: paths.Task, spec: EncoderSpec, settings: RuntimeSettings, job: Job, *, patches: bool) -> Metrics:
-    root = images_folder(task)
-    images = {image.hash: root / image.file for image in load_images(task.corpus)}
+    images = image_paths(load_images(task.corpus), images_folder(task), unlabelled_paths(task))
     runtime, code = take_over_process(settings, job.ranks), encoding_key()
     encoded = extract(images, spec, runtime, task.features, work.FEATURE_POOL / code, patches=patches)
     if job.ranks.is_main:

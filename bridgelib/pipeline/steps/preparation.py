@@ -38,7 +38,7 @@ def prepare_task(task: Task, data: DataSettings, write_demo: Callable[[Path], Pa
         source = inputs.read(task, data, inputs.memo(task, data).files, unpacks=True)
         if under_dvc() and source.digest() != json.loads(task.watched.read_bytes())["source"]:
             raise BridgeError(f"data.{task.name} has changed since the stage `watch` ran. Run `dvc repro`.")
-    inputs.note_images(task, source.root)
+    inputs.note_images(task, source.root, source.pool_paths())
     prepared = prepare(source)
     prepared.corpus.save(task.corpus)
     logger.info("%s", summary(prepared))

@@ -1,0 +1,58 @@
+"""Tell which unlabelled images are of the classes at all, and how far such a pool can be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bridgelib.adapter.algebra import sigmoid
+from bridgelib.adapter.novelty import Scale
+from bridgelib.adapter.taught import Taught
+
+# docs/methods.md says where these came from. Novelty and strangeness are in standard deviations.
+_STRANGE, _STRANGE_IF_ALL_TAUGHT, _STRANGE_WIDTH = 4.3, 2.7, 0.7
+_BEST_WEIGHT, _LEAD_WEIGHT = 0.5, 0.7
+_USUAL_NAME_DEVIATION = 2.0  # in zero-shot's logits
+_WARINESS = 6  # For each stranger that is caught, others pass for members.
+_KNOWN, _LEAST_KNOWN_SHARE = 1.0, 0.6  # the novelty of an image like the shots, and how many, against an even pool's
+_NO_NEW_CLASSES, _NEW_CLASSES, _MOST_NOVELTY = (
+    -0.15,
+    0.1,
+    3.0,
+)  # a pool's mean novelty, and the most that one image adds
+
+
+class Membership(NamedTuple):
+    weights: np.ndarray  # [images], from 0 for a stranger to 1
+    trust: float  # from 0 to 1
+
+    @classmethod
+    def of(cls, taught: Taught, shots: np.ndarray, pool: np.ndarray, anchors: np.ndarray) -> "Membership":
+        """A stranger is further from the shots than their classes are from each other, and fits no name."""
+        position = taught.gaussians.position(taught.gaussians.whitening(pool))
+        best, lead = (
+            _shortfall(of_pool, of_shots, _USUAL_NAME_DEVIATION * taught.temperature)
+            for of_pool, of_shots in zip(_naming(pool, anchors), _naming(shots, anchors), strict=True)
+        )
+        strangeness = taught.novelty.unseen.standardised(position.distances.min(1))
+        strangeness += _BEST_WEIGHT * best + _LEAD_WEIGHT * lead.clip(min=0)
+        # Where every class has shots, an image as far off as a new class would be is already a stranger.
+        limit = _STRANGE if len(taught.anchors) < len(anchors) else _STRANGE_IF_ALL_TAUGHT
+        weights = sigmoid((limit - strangeness) / _STRANGE_WIDTH).astype(np.float32)
+
+        # A pool of the right kind holds images like the shots. If some classes have no shots, it holds others too.
+        novelty, taught_share = taught.novelty.remoteness(position), len(taught.anchors) / len(anchors)
+        trust = weights.mean() ** _WARINESS * min(1, (novelty < _KNOWN).mean() / taught_share / _LEAST_KNOWN_SHARE) ** 2
+        if taught_share < 1:
+            mean = np.average(novelty.clip(-_MOST_NOVELTY, _MOST_NOVELTY), weights=weights + 1e-9)
+            trust *= np.interp(mean, [_NO_NEW_CLASSES, _NEW_CLASSES], [0, 1])
+        return cls(weights, float(trust))
+
+
+def _naming(rows: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best cosine to a name, and that one's lead over the mean."""
+    cosines = rows @ anchors.T
+    return cosines.max(1), cosines.max(1) - cosines.mean(1)
+
+
+def _shortfall(values: np.ndarray, of_shots: np.ndarray, usual_deviation: float) -> np.ndarray:
+    return -Scale.of(of_shots, Scale(float(of_shots.mean()), usual_deviation)).standardised(values)
