@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, DecodeSettings, LoraSettings, TrainSettings
+from bridgelib.core.formats import write_bytes
 from bridgelib.data.corpus import Corpus
-from bridgelib.inference.bundle import CAPTIONER, write_captioner_manifest
-from bridgelib.inference.card import write_card
+from bridgelib.inference.bundle import CAPTIONER, CARD, needs_question, write_captioner_manifest
+from bridgelib.inference.card import card_text
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, stage
 from bridgelib.pipeline.start import Start
@@ -37,15 +38,16 @@ def main(settings: Settings, job: Job) -> None:
     write_captioner_manifest(paths.CAPTIONER, encoder, lm, settings.decode, low=settings.connector.low)
     curves = load_curves(paths.TRAIN_CURVE, paths.LORA_CURVE)
     validations = curves.get("lora_val_loss") or curves.get("val_loss")
-    write_card(
-        paths.CAPTIONER,
+    card = card_text(
         CAPTIONER,
         {"encoder": encoder, "language model": lm},
         Corpus.load(paths.CAPTION_CORPUS),
         job.params,
         {"val_loss": min(loss for _, loss in validations)} if validations else {},
         parent=None if start.is_fresh else f"`{start.id}` at `{start.revision}`",
+        needs_question=needs_question(paths.CAPTIONER),
     )
+    write_bytes(paths.CAPTIONER / CARD, card.encode())
 
 
 if __name__ == "__main__":

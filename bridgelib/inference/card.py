@@ -3,27 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.core.formats import Format, write_bytes
+from bridgelib.core.formats import Format
 from bridgelib.data.corpus import SPLITS, Corpus
-from bridgelib.inference.bundle import CAPTIONER, CARD, needs_question
-
-
-def write_card(
-    folder: Path,
-    kind: Format,
-    backbones: Mapping[str, Backbone],
-    corpus: Corpus,
-    settings: Mapping[str, Any],
-    scores: Mapping[str, float],
-    *,
-    parent: str | None = None,
-) -> None:
-    """A bundle is written before it is evaluated, so `scores` are those that fitting it gave."""
-    write_bytes(folder / CARD, card_text(kind, backbones, corpus, settings, scores).encode())
+from bridgelib.inference.bundle import CAPTIONER
 
 
 def card_text(
@@ -32,10 +17,16 @@ def card_text(
     corpus: Corpus,
     settings: Mapping[str, Any],
     scores: Mapping[str, float] | None,
+    *,
+    parent: str | None = None,
+    needs_question: bool = False,
 ) -> str:
-    """`scores` is None where no project evaluates the model."""
+    """A bundle is written before it is evaluated, so `scores` are those that fitting it gave.
+
+    They are None where no project evaluates the model.
+    """
     counts, command = Counter(image.split for image in corpus.images), "caption" if kind == CAPTIONER else "classify"
-    if kind == CAPTIONER and needs_question(folder):
+    if needs_question:
         command += ' --prompt "YOUR QUESTION"'
     lines = [
         f"# A bridgelib {kind.name}",

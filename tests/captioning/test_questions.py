@@ -16,8 +16,8 @@ from bridgelib.captioning.settings import AUTO_KEYS, DecodeSettings
 from bridgelib.captioning.turns import Question, measure
 from bridgelib.cli import main
 from bridgelib.data.corpus import Corpus, TextRow
-from bridgelib.inference.bundle import CAPTIONER
-from bridgelib.inference.card import write_card
+from bridgelib.inference.bundle import CAPTIONER, needs_question
+from bridgelib.inference.card import card_text
 from tests.tiny import COLOUR_QUESTION, picture
 
 TURNS = [("What is it?", "a red picture"), ("Are you sure?", "it is red"), ("And now?", "no")]
@@ -201,6 +201,7 @@ def test_the_ask_command_answers_in_order_and_names_bad_rows(answerer, tmp_path,
     assert 'row 6: "red.png" has no question' in err
 
 
-def test_the_card_of_a_model_of_questions_shows_a_command_that_works(world, answerer, tmp_path):
-    write_card(answerer, CAPTIONER, {}, world.corpus, {}, {})
-    assert 'bridgelib caption --prompt "YOUR QUESTION" --model' in (answerer / "README.md").read_text()
+def test_the_card_of_a_model_of_questions_shows_a_command_that_works(world, answerer, bundles):
+    assert not needs_question(bundles / "captioner")
+    card = card_text(CAPTIONER, {}, world.corpus, {}, {}, needs_question=needs_question(answerer))
+    assert 'bridgelib caption --prompt "YOUR QUESTION" --model' in card

@@ -65,7 +65,7 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
     assert "stages/lora.py has edits of yours" in old.run("bridgelib", "upgrade")
     params, pipeline = ((old.folder / name).read_text() for name in ("params.yaml", "dvc.yaml"))
     now = flattened(yaml.safe_load(params))
-    assert {key for key in settings if now[key] != settings[key]} == RELEASED["defaults"].keys() - {"lora.rank"}
+    assert {key for key in settings if now[key] != settings[key]} == RELEASED["defaults"].keys() - {"lora.rank", "adapter.shots"}
     for comment in ("# We have few photos.", "# for count", "# keep a photo and its copies"):
         assert comment in params
     assert OWN_STAGE in pipeline
@@ -88,7 +88,7 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
 
 
 def test_an_untouched_project_becomes_a_new_one(old, released, tmp_path):
-    assert "adapter.shots was at its old default" in " ".join(upgrade(old.folder))
+    assert "decode.batch_size, adapter.shots." in " ".join(upgrade(old.folder))
     create_project(tmp_path / "new", {"classes": released.folder.parent / "classes"})
     for name in ("dvc.yaml", "params.yaml", ".github/workflows/verify.yml"):
         assert yaml.safe_load((old.folder / name).read_text()) == yaml.safe_load((tmp_path / "new" / name).read_text())
