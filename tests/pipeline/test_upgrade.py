@@ -65,7 +65,10 @@ def test_it_keeps_the_users_settings_comments_and_stages(old, released):
     assert "stages/lora.py has edits of yours" in old.run("bridgelib", "upgrade")
     params, pipeline = ((old.folder / name).read_text() for name in ("params.yaml", "dvc.yaml"))
     now = flattened(yaml.safe_load(params))
-    assert {key for key in settings if now[key] != settings[key]} == RELEASED["defaults"].keys() - {"lora.rank", "adapter.shots"}
+    assert {key for key in settings if now[key] != settings[key]} == RELEASED["defaults"].keys() - {
+        "lora.rank",
+        "adapter.shots",
+    }
     for comment in ("# We have few photos.", "# for count", "# keep a photo and its copies"):
         assert comment in params
     assert OWN_STAGE in pipeline
