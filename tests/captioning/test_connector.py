@@ -61,11 +61,11 @@ def test_a_saved_connector_knows_its_two_models(world, tmp_path):
         loaded.require_encoder(world.models.encoder())
 
 
-@pytest.mark.parametrize(("side", "kept"), [(7, [0, 2, 3, 4, 6]), (3, [0, 2]), (1, [0])])
-def test_the_pipelines_low_tokens_are_some_of_its_full_ones(side, kept):
-    connector, features = Connector.sized(4, 6, 1.0, ConnectorSettings()), torch.randn(1, 4 * side**2, 4)
-    full = connector(features).view(side, side, 6)
-    torch.testing.assert_close(connector(features, low=True)[0], full[kept][:, kept].flatten(0, 1))
+@pytest.mark.parametrize(("side", "windows"), [(7, [1, 2, 1, 2, 1]), (12, [2, 1, 1, 2, 2, 1, 1, 2]), (1, [1])])
+def test_the_pipelines_low_tokens_are_means_of_windows_that_do_not_overlap(side, windows):
+    connector, features = Connector.sized(4, 6, 1.0, ConnectorSettings(shuffle=1)), torch.randn(side, side, 4)
+    means = [window.mean((0, 1)) for rows in features.split(windows) for window in rows.split(windows, 1)]
+    torch.testing.assert_close(connector(features.view(1, -1, 4), low=True), connector(torch.stack(means)[None]))
 
 
 def test_pooling_runs_on_mps_where_the_sizes_do_not_divide():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -22,18 +23,18 @@ class Connector(BaseConnector):
     kind = "mlp"
 
     def __init__(
-        self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2, pools: bool = True
+        self, in_dim: int, hidden: int, out_dim: int, target_norm: float, *, shuffle: int = 2, overlap: bool = True
     ) -> None:
-        """In low-token mode it `pools` neighbouring tokens, or else leaves some out, which keeps the others sharp."""
-        super().__init__(target_norm, in_dim=in_dim, hidden=hidden, out_dim=out_dim, shuffle=shuffle, pools=pools)
-        self.in_dim, self.shuffle, self.pools = in_dim, shuffle, pools
+        """Low-token mode averages windows of tokens. Without `overlap` they are smaller, and blur less."""
+        super().__init__(target_norm, in_dim=in_dim, hidden=hidden, out_dim=out_dim, shuffle=shuffle, overlap=overlap)
+        self.in_dim, self.shuffle, self.overlap = in_dim, shuffle, overlap
         self.first = nn.Linear(in_dim * shuffle**2, hidden)
         self.second = nn.Linear(hidden, out_dim)
 
     @classmethod
     def sized(cls, in_dim: int, out_dim: int, target_norm: float, settings: ConnectorSettings) -> Self:
         hidden = settings.hidden or max(out_dim, _USUAL_HIDDEN)
-        return cls(in_dim, hidden, out_dim, target_norm, shuffle=settings.shuffle, pools=False)
+        return cls(in_dim, hidden, out_dim, target_norm, shuffle=settings.shuffle, overlap=False)
 
     def token_grid(self, patches: Grid, *, low: bool = False) -> Grid:
         """Low-token mode keeps two thirds of each side, rounded up: 12x12 becomes 8x8."""
@@ -75,21 +76,16 @@ class Connector(BaseConnector):
         merged = pixel_shuffle(patches, self.shuffle).to(self.first.weight.dtype)
         if low:
             for axis, size in enumerate(self.token_grid((rows, columns), low=True), 1):
-                merged = (_pooled if self.pools else _thinned)(merged, axis, size)
+                merged = _pooled(merged, axis, size, overlap=self.overlap)
         return merged.flatten(1, 2)
 
     def _project(self, merged: Tensor) -> Tensor:
         return self.scaled(self.second(functional.gelu(self.first(merged))))
 
 
-def _pooled(tokens: Tensor, axis: int, size: int) -> Tensor:
-    """Adaptive average pooling along one axis. MPS has torch's own only for sizes that divide."""
-    count = tokens.shape[axis]
-    windows = [(part * count // size, math.ceil((part + 1) * count / size)) for part in range(size)]
-    return torch.stack([tokens.narrow(axis, start, end - start).mean(axis) for start, end in windows], axis)
-
-
-def _thinned(tokens: Tensor, axis: int, size: int) -> Tensor:
-    """`size` of the places along one axis, evenly spread."""
-    step = (tokens.shape[axis] - 1) / max(1, size - 1)
-    return tokens.index_select(axis, torch.tensor([round(part * step) for part in range(size)], device=tokens.device))
+def _pooled(tokens: Tensor, axis: int, size: int, *, overlap: bool) -> Tensor:
+    """Along one axis. With `overlap` this is torch's adaptive pooling, which MPS has only for sizes that divide."""
+    down, up = (math.floor, math.ceil) if overlap else (round, round)
+    edges = [part * tokens.shape[axis] / size for part in range(size + 1)]
+    windows = [tokens.narrow(axis, down(start), up(end) - down(start)) for start, end in pairwise(edges)]
+    return torch.stack([window.mean(axis) for window in windows], axis)
