@@ -15,6 +15,7 @@ from bridgelib.adapter.head import FewShotHead
 
 Constants = dict[str, Any]  # by their dotted names in bridgelib.adapter
 _DRAWS, _SPLITS = 4, 20
+_POINTS_A_NAT = 5
 
 
 @contextmanager
@@ -46,20 +47,21 @@ def _without_pool(own: ClassSet) -> list[tuple[Task, FewShotHead]]:
 
 
 def _gated(own: ClassSet) -> float:
+    """Joint H. Many gates nearly tie on that, so their calibration counts too."""
     return sum(
-        task.transfer(head.probabilities(task.scored.embeddings))["joint_harmonic_mean"]
+        task.transfer(logs)["joint_harmonic_mean"] + _POINTS_A_NAT * _log_likelihood(task, logs)
         for task, head in _without_pool(own)
+        for logs in [head.log_probabilities(task.scored.embeddings)]
     )
 
 
-def _log_likelihood(own: ClassSet) -> float:
-    return sum(
-        np.take_along_axis(
-            task.fitted().log_probabilities(task.scored.embeddings), task.scored.labels[:, None], 1
-        ).mean()
-        for shots in (1, 2, 8)
-        for task in own.all_classes(shots, _DRAWS)
-    )
+def _log_likelihood(task: Task, logs: np.ndarray) -> float:
+    return float(logs[np.arange(len(logs)), task.scored.labels].mean())
+
+
+def _calibrated(own: ClassSet) -> float:
+    tasks = (task for shots in (1, 2, 8) for task in own.all_classes(shots, _DRAWS))
+    return sum(_log_likelihood(task, task.fitted().log_probabilities(task.scored.embeddings)) for task in tasks)
 
 
 def _flagged_as_meant(own: ClassSet) -> float:
@@ -79,11 +81,11 @@ def _pooled(own: ClassSet) -> float:
 
 
 _GRIDS: dict[str, tuple[list[Any], Callable[[ClassSet], float]]] = {
-    "taught.MIX": ([taught.Mix(*own) for own in product((0.3, 0.6), (20.0, 26.0, 34.0), (1.5, 2.5))], _log_likelihood),
+    "taught.MIX": ([taught.Mix(*own) for own in product((0.3, 0.6), (20.0, 26.0, 34.0), (1.5, 2.5))], _calibrated),
     "novelty.GAP": ([novelty.Gap(*own) for own in product((0.07, 0.11, 0.15), (0.0, 0.4, 0.8))], _flagged_as_meant),
     "gate.WEIGHTS": (
         [gate.Weights(*own) for own in product((0.85, 1.15), (0.6, 0.85), (-0.4, -0.8), (0.0, 0.4, 0.8, 1.2))],
         _gated,
     ),
-    "pool.WEIGHTS": ([pool.Weights(*own) for own in product((50.0, 80.0, 120.0), (12.0, 24.0))], _pooled),
+    "pool.WEIGHTS": ([pool.Weights(*own) for own in product((50.0, 80.0, 120.0), (24.0, 48.0), (0.0, 1.0))], _pooled),
 }

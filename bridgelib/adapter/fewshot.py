@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_PROJECTIONS, _DECIMALS = 4, 3
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -34,7 +36,8 @@ class Labelled:
 
     def without_repeats(self) -> "Labelled":
         """A shot that came twice would vouch for itself when it is held out."""
-        firsts: dict[tuple[int, int], int] = {}
-        for row, (embedding, label) in enumerate(zip(self.embeddings, self.labels.tolist(), strict=True)):
-            firsts.setdefault((hash(embedding.tobytes()), label), row)
-        return self if len(firsts) == len(self.labels) else self[np.array(list(firsts.values()))]
+        # Scaling a unit vector again can change its last bits, so rows are known by a few rounded projections.
+        axes = np.random.default_rng(0).standard_normal((self.embeddings.shape[1], _PROJECTIONS), np.float32)
+        keys = np.column_stack([(self.embeddings @ axes).round(_DECIMALS), self.labels])
+        firsts = np.unique(keys, axis=0, return_index=True)[1]
+        return self if len(firsts) == len(self.labels) else self[np.sort(firsts)]

@@ -17,7 +17,7 @@ class Weights(NamedTuple):
 
 
 # Chosen across data sets by benchmarks/constants.py. Shots alone cannot set these: they hold no new class.
-WEIGHTS = Weights(margin=1.15, remoteness=0.85, sharpness=-0.8, bias=0.8)
+WEIGHTS = Weights(margin=0.85, remoteness=0.85, sharpness=-0.8, bias=0.4)
 _REMOTENESS_RANGE = (-3, 8)
 _MOST_LOG_ODDS = 30  # so that neither side's probabilities round to zero and lose their order
 

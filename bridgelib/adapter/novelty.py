@@ -14,7 +14,7 @@ _SHOTS_FOR_A_QUANTILE = 20  # With this many held out, their own quantile and th
 _SHOTS_FOR_A_SPREAD = 3  # the same, for a class's own spread against the common one
 _USUAL_DEVIATION, _USUAL_DISTANCE = 0.38, -2.0  # in log squared distance, as SigLIP2's are
 _USUAL_COSINE_DEVIATION = 0.1
-_HANDICAP = 1.0  # of distance against direction: a stranger that is far at all is very far
+_HANDICAP = 0.5  # of distance against direction: a stranger that is far at all is very far
 _WEIGHT_OF_THE_USUAL = 4  # in held-out shots
 
 

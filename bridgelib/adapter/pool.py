@@ -14,9 +14,10 @@ from bridgelib.adapter.whitening import Whitening
 class Weights(NamedTuple):
     strength: float  # logits for a factor of e in squared distance, given a large pool
     half_at: float  # the images a class at which a pool has half of that
+    head_start: float  # in logits, of the classes without shots, whose centres have no shots to hold them
 
 
-WEIGHTS = Weights(strength=80.0, half_at=24.0)  # chosen by benchmarks/constants.py
+WEIGHTS = Weights(strength=120.0, half_at=48.0, head_start=1.0)  # chosen by benchmarks/constants.py
 _MOST_IMAGES, _MOST_SCORES = 20_000, 5_000_000  # and those times the classes
 # docs/methods.md says where the rest came from.
 _SHRINKAGE = 10.0  # of the images' covariance, in units of one image's variance
@@ -59,11 +60,11 @@ class Pool:
         shot_counts = np.bincount(shots.labels, minlength=classes)
         share = membership.trust * size / (size + WEIGHTS.half_at * classes)
 
-        points, logits = _directions(whitening(pool)), prior
-        bias: np.ndarray = np.zeros(classes, np.float32)
+        points, logits, is_new = _directions(whitening(pool)), prior, shot_counts == 0
+        bias: np.ndarray = WEIGHTS.head_start * is_new.astype(np.float32)
         for round_ in range(_EVEN_ROUNDS + _FREE_ROUNDS):
             # Even shares give a start to classes that zero-shot overlooks. They then fade, for a pool may be skewed.
-            bias = _evened(logits, bias, belongs, shot_counts == 0) if round_ < _EVEN_ROUNDS else bias / 2
+            bias = _evened(logits, bias, belongs, is_new) if round_ < _EVEN_ROUNDS else bias / 2
             members = softmax(_HARDNESS * (logits + bias)) * belongs[:, None]
             sums = (shot_sums + members.T @ points).astype(np.float32)
             counts = (shot_counts + members.sum(0)).astype(np.float32)

@@ -8,17 +8,15 @@ from bridgelib.adapter.algebra import sigmoid
 from bridgelib.adapter.novelty import Scale
 from bridgelib.adapter.taught import Taught
 
-# docs/methods.md says where these came from. Novelty and strangeness are in standard deviations.
+# docs/methods.md says where these came from. Strangeness and remoteness are in standard deviations.
 _STRANGE, _STRANGE_IF_ALL_TAUGHT, _STRANGE_WIDTH = 4.3, 2.7, 0.7
 _BEST_WEIGHT, _LEAD_WEIGHT = 0.5, 0.7
 _USUAL_NAME_DEVIATION = 2.0  # in zero-shot's logits
 _WARINESS = 6  # For each stranger that is caught, others pass for members.
-_KNOWN, _LEAST_KNOWN_SHARE = 1.0, 0.6  # the novelty of an image like the shots, and how many, against an even pool's
-_NO_NEW_CLASSES, _NEW_CLASSES, _MOST_NOVELTY = (
-    -0.15,
-    0.1,
-    3.0,
-)  # a pool's mean novelty, and the most that one image adds
+_KNOWN = 1.0  # the most remoteness of an image that is like the shots
+_LEAST_KNOWN_SHARE = 0.6  # of those, against what an even pool would hold
+_NO_NEW_CLASSES, _NEW_CLASSES = -0.15, 0.1  # a pool's mean remoteness, without such images and with them
+_MOST_REMOTENESS = 3.0  # that one image adds to that mean
 
 
 class Membership(NamedTuple):
@@ -40,10 +38,11 @@ class Membership(NamedTuple):
         weights = sigmoid((limit - strangeness) / _STRANGE_WIDTH).astype(np.float32)
 
         # A pool of the right kind holds images like the shots. If some classes have no shots, it holds others too.
-        novelty, taught_share = taught.novelty.remoteness(position), len(taught.anchors) / len(anchors)
-        trust = weights.mean() ** _WARINESS * min(1, (novelty < _KNOWN).mean() / taught_share / _LEAST_KNOWN_SHARE) ** 2
+        remoteness, taught_share = taught.novelty.remoteness(position), len(taught.anchors) / len(anchors)
+        like_the_shots = (remoteness < _KNOWN).mean() / taught_share
+        trust = weights.mean() ** _WARINESS * min(1, like_the_shots / _LEAST_KNOWN_SHARE) ** 2
         if taught_share < 1:
-            mean = np.average(novelty.clip(-_MOST_NOVELTY, _MOST_NOVELTY), weights=weights + 1e-9)
+            mean = np.average(remoteness.clip(-_MOST_REMOTENESS, _MOST_REMOTENESS), weights=weights + 1e-9)
             trust *= np.interp(mean, [_NO_NEW_CLASSES, _NEW_CLASSES], [0, 1])
         return cls(weights, float(trust))
 

@@ -13,6 +13,7 @@ from bridgelib.data.readers import folders, sidecars, split_lists, tables
 from bridgelib.data.readers.rows import UnknownColumn
 from bridgelib.data.record import Reading, Record
 from bridgelib.data.split_names import Folder, place_folders
+from bridgelib.data.unlabelled import outside_unlabelled
 
 _LISTS_FOLDER = re.compile(r"splits?|lists?|imagesets|meta", re.IGNORECASE)
 _NO_LABELS = re.compile(r"width|height|size|format|mode$|licen[cs]e|source|author|date|split|fold|set$", re.IGNORECASE)
@@ -29,10 +30,7 @@ def read_file(path: Path, images: Path | None, reading: Reading) -> list[Record]
 
 
 def read_folder(source: Path, images: Path | None, reading: Reading) -> list[Record]:
-    names = reading.files.under(source)
-    if reading.task == "classes" and (unlabelled := reading.settings.unlabelled):  # Among the classes, it is none.
-        inside = os.path.relpath(os.path.expanduser(unlabelled), source)
-        names = [name for name in names if not f"{name}/".startswith(f"{inside}/")]
+    names = outside_unlabelled(reading.files.under(source), source, reading)
     pictures, texts = [name for name in names if is_image_name(name)], sidecars.sidecars_of(names)
     attached = {*pictures, *texts.values(), *(f"{os.path.splitext(name)[0]}.json" for name in pictures)}
     others = [name for name in names if name not in attached]

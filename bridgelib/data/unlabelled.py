@@ -11,7 +11,7 @@ from bridgelib.data.readers.cells import as_text, one_image
 from bridgelib.data.readers.columns import Wanted
 from bridgelib.data.readers.tables import table_rows
 from bridgelib.data.record import OddRow, Reading, Record
-from bridgelib.data.split_names import place_folders, split_named
+from bridgelib.data.split_names import place_folders, split_mentioned, split_named
 from bridgelib.data.splits import HELD_OUT
 
 
@@ -27,16 +27,27 @@ def read_unlabelled(path: Path, images: Path | None, reading: Reading) -> list[R
         mark_held_out(records, records)
     if not records:
         raise BridgeError(f"data.unlabelled is {path}, which holds no images. Name a folder of images, or a table.")
-    reading.layout.append(f"{records[0].where.partition(',')[0]}: unlabelled images")
+    reading.layout.append(f"{path.name}: unlabelled images")
     return records
+
+
+def outside_unlabelled(names: list[str], source: Path, reading: Reading) -> list[str]:
+    """data.unlabelled may lie among the class folders, and is then no class. But a split's folder stays that split."""
+    if reading.task != "classes" or not reading.settings.unlabelled:
+        return names
+    inside = os.path.relpath(os.path.expanduser(reading.settings.unlabelled), source)
+    if split_mentioned(inside) in HELD_OUT or split_named(os.path.basename(inside)):
+        return names
+    return [name for name in names if not f"{name}/".startswith(f"{inside}/")]
 
 
 def mark_held_out(unlabelled: list[Record], everything: list[Record], top: str | None = None) -> None:
     """Nothing else gives a split to an image without a label, though it may lie in test/."""
-    if not unlabelled:
+    if not any(record.path for record in unlabelled):
         return
     parents = {os.path.dirname(record.path) for record in everything if record.path}
-    below = {own: Path(own).relative_to(top).parts for top in [top or _shared(parents)] for own in parents}
+    top = top or os.path.commonpath(parents)
+    below = {own: Path(own).relative_to(top).parts for own in parents}
     places = place_folders(set(below.values()))
     for record in unlabelled:
         if record.path and (split := places[below[os.path.dirname(record.path)]].split) in HELD_OUT:
@@ -46,10 +57,6 @@ def mark_held_out(unlabelled: list[Record], everything: list[Record], top: str |
 def offered(record: Record) -> bool:
     """Whether an image without a label is there to be learned from. One that merely lies about may be for a test."""
     return record.split not in HELD_OUT and (record.in_table or folders.is_unlabelled(record.image))
-
-
-def _shared(folders: set[str]) -> str:
-    return os.path.commonpath(folders) if folders else ""
 
 
 def _table_records(path: Path, reading: Reading) -> list[Record]:

@@ -45,6 +45,7 @@ def test_no_image_that_may_be_for_a_test_is_used(tmp_path):
     }
     files |= images("more/test", "pets/seg_pred")
     assert pool(tmp_path / "a", files, unlabelled="more", group_copies=False) == ["good.png"]
+    assert pool(tmp_path / "a", {}, unlabelled="pets/test") == []
 
     files = images("pets/test", name="u{}.png") | {"more/renamed.png": png("pets/test/u0.png"), "more/good.png": None}
     rows = ["image,label,split", *(f"{row}," for row in ROWS), "test/u0.png,,", "test/u1.png,,test"]

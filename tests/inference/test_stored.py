@@ -30,6 +30,7 @@ def test_a_stored_captioner_gives_its_captions(folder):
 def test_a_stored_classifier_gives_its_scores(folder):
     (prediction,) = Classifier.load(folder / "classifier", precision="fp32").classify(folder / "scene.png", top_k=3)
     assert dict(prediction.top) == pytest.approx(expected(folder)["classes"], abs=1e-3)
+    assert prediction.novelty == pytest.approx(expected(folder).get("novelty"), abs=0.01)
 
 
 @each_version
