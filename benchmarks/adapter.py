@@ -9,7 +9,11 @@ from functools import partial
 import numpy as np
 
 from benchmarks.case import Bench, Case, Work
+from bridgelib.adapter.arrays import unit_rows
+from bridgelib.adapter.comparison import compare
+from bridgelib.adapter.fewshot import Labelled
 from bridgelib.adapter.head import FewShotHead
+from bridgelib.adapter.settings import ComparisonSettings
 from bridgelib.adapter.structured import StructuredAdapter
 from tests.adapter.plain import clustered, plain_fit
 
@@ -51,6 +55,15 @@ def many_classes(bench: Bench, fitter: Callable[..., object], classes: int) -> W
     return Work(lambda: fitter(*problem), 1)
 
 
+def comparison(bench: Bench, classes: int) -> Work:
+    """The report's, on a set of 100 classes, with at most this many compared."""
+    embeddings, labels, anchors = clustered(100, _SHOTS + 10, _DIM)
+    images = Labelled(unit_rows("embeddings", embeddings), labels)
+    train, test = images[: 100 * _SHOTS], images[100 * _SHOTS :]
+    head = FewShotHead.fit(train.embeddings, train.labels, anchors)
+    return Work(lambda: compare(train, test, head, ComparisonSettings(classes=classes), 0), 1)
+
+
 def descent(*problem: np.ndarray) -> StructuredAdapter:
     return StructuredAdapter(_DIM).fit(*problem)
 
@@ -67,4 +80,10 @@ CASES["head"] = Case(
     "fits",
     partial(many_classes, fitter=descent, classes=1000),
     partial(many_classes, fitter=FewShotHead.fit, classes=1000),
+)
+CASES["comparison"] = Case(
+    "comparing methods at 100 classes, against comparing on all of them",
+    "comparisons",
+    partial(comparison, classes=100),
+    partial(comparison, classes=ComparisonSettings.classes),
 )
