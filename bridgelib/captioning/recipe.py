@@ -16,7 +16,13 @@ _PRETRAINED = _LORA_ALONE | {
     "lora.connector_share": 0.0,
     "prompt.text": "Provide a one-sentence caption for the provided image.",
 }
-_QUESTIONS = _LORA_ALONE | {"align.epochs": 12, "lora.epochs": 4, "lora.rank": 16, "lora.connector_share": 0.2}
+_QUESTIONS = _LORA_ALONE | {
+    "align.epochs": 12,
+    "lora.epochs": 4,
+    "lora.lr": 1.5e-3,
+    "lora.rank": 16,
+    "lora.connector_share": 0.2,
+}
 _MANY_IMAGES = 1000  # From here on, a pretrained model gets a single pass.
 
 

@@ -72,7 +72,7 @@ def test_lfm2_vl_gives_the_stock_models_logits_on_an_image_of_its_own_shape(mode
 
 
 @pytest.mark.parametrize(
-    ("pixels", "grid"), [((384, 512), (24, 32)), ((3000, 4000), (26, 36)), ((60, 80), (14, 20)), ((10, 9000), (2, 562))]
+    ("pixels", "grid"), [((384, 512), (24, 32)), ((3000, 4000), (26, 36)), ((60, 80), (14, 20)), ((10, 9000), (2, 512))]
 )
 def test_lfm2_vl_keeps_an_images_size_within_its_budget(pixels, grid):
     assert nearest_grid(pixels[0] / 16, pixels[1] / 16, 256, 1024) == grid

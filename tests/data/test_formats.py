@@ -133,8 +133,8 @@ def test_questions_come_with_their_answers(captions, folder):
         table([(n, q, a) for n, _ in ROWS for q, a in ("Aa", "Bb")], ("image", "question", "answer"))
     )
     (folder / "qa.json").write_text(json.dumps([conversation(name, "A\n<image>", "a", "B", "b") for name, _ in ROWS]))
-    assert captions(folder / "qa.csv").texts == captions(folder / "qa.json").texts
-    assert [row[1:] for row in captions(folder / "qa.csv").texts[:2]] == [("A", "a"), ("B", "b")]
+    assert captions(folder / "qa.csv").texts == [row._replace(history=()) for row in captions(folder / "qa.json").texts]
+    assert [row[1:3] for row in captions(folder / "qa.csv").texts[:2]] == [("A", "a"), ("B", "b")]
 
 
 def test_other_column_names_can_be_set(captions, folder):

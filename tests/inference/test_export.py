@@ -41,7 +41,8 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     Captioner.write(tmp_path / "other", other, Captioner.load(bundles / "captioner").decode, low=True)
     cases = {tmp_path / "one": bundles / "captioner", tmp_path / "two": tmp_path / "other"}
     cases[tmp_path / "three"] = tmp_path / "with-a-tower"
-    world.write_captioner(tmp_path / "with-a-tower", "gemma3-large")
+    with torch.enable_grad():
+        world.write_captioner(tmp_path / "with-a-tower", "gemma3-large")
     for folder, bundle in cases.items():
         assert main(["export", "--model", str(bundle), str(folder)]) == 0
 

@@ -33,7 +33,9 @@ def test_callers_choose_the_prompt_the_token_mode_and_the_beams(bundles, monkeyp
     monkeypatch.setattr(
         captioner.model,
         "answer",
-        lambda images, questions, decode, low: calls.append((questions, decode.beams, low)) or [""],
+        lambda images, questions, decode, low: (
+            calls.append(([one.text for one in questions], decode.beams, low)) or [""]
+        ),
     )
     captioner.caption(picture(0))
     captioner.caption(picture(0), prompt="Why?", low=True, beams=1)
