@@ -115,7 +115,7 @@ def our_tuning(bench: Bench) -> Work:
 
 
 def stock_extraction(bench: Bench) -> Work:
-    stock, paths = StockSmolVlm(bench), list(bench.images(_TIMED).values())
+    stock, paths = StockSmolVlm(bench), list(bench.images(bench.few(_TIMED)).values())
 
     @torch.no_grad()
     def run(paths: Sequence[Path]) -> None:
@@ -130,7 +130,7 @@ def stock_extraction(bench: Bench) -> Work:
 
 def our_extraction(bench: Bench) -> Work:
     """Loading the tower is timed too."""
-    runtime, images = take_over_process(bench.settings), bench.images(4 * _TIMED)
+    runtime, images = take_over_process(bench.settings), bench.images(bench.few(4 * _TIMED))
     spec = EncoderSpec.of(pinned("init", _START), FeatureSettings())
 
     def run() -> None:
@@ -142,7 +142,7 @@ def our_extraction(bench: Bench) -> Work:
 
 def captioning(bench: Bench, *, stock: bool) -> Work:
     """Untuned, so that both sides say the same."""
-    paths = list(bench.images(_TIMED).values())
+    paths = list(bench.images(bench.few(_TIMED)).values())
     if stock:
         caption: Callable[[list[Path]], object] = StockSmolVlm(bench).caption
     else:
