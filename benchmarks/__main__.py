@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import adapter, captions, commands, features, pretrained
 from benchmarks.case import Bench
 from benchmarks.measure import Result, encode, matrix_product_limit, measure, prepare, with_other_models
-from bridgelib.core.settings import RuntimeSettings
+from bridgelib.core.settings import PRECISIONS, RuntimeSettings
 
 CASES = captions.CASES | features.CASES | adapter.CASES | commands.CASES | pretrained.CASES
 _ON_FEATURES = {"train", "train-mixed", "train-single", "lora", "statistics", "read"}
@@ -28,7 +28,7 @@ def main() -> None:
     )
     parser.add_argument("--lm", help="time this language model in place of the bundle's; its own code may run")
     parser.add_argument("--encoder", help="and this encoder")
-    parser.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+    parser.add_argument("--precision", default="auto", choices=PRECISIONS)
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of images, for slow models")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():

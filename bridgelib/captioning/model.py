@@ -162,7 +162,7 @@ class CaptionModel(nn.Module):
                 length_penalty=settings.length_penalty,
                 max_tokens=max_tokens,
             )
-            texts = self.lm.tokenizer.batch_decode(found, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            texts = self.lm.tokenizer.batch_decode([own[0].tokens for own in found], skip_special_tokens=True, clean_up_tokenization_spaces=False)
             # An answer that the limit cut off can end inside a character.
             yield batch, [text.rstrip("\N{REPLACEMENT CHARACTER}").strip() for text in texts]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,11 @@ _SHORTEST_LOOP = 8
 _PHRASE, _REPEAT_COST = 4, 1.0
 
 
+class Found(NamedTuple):
+    merit: float  # log-probability / length ** length_penalty
+    tokens: list[int]  # without the end token
+
+
 def beam_search(
     decoding: Decoding,
     embed: Callable[[Tensor], Tensor],
@@ -22,10 +28,10 @@ def beam_search(
     beams: int,
     length_penalty: float,
     max_tokens: int,
-) -> list[list[int]]:
-    """The best answer to each prefix, without its end token, by log-probability / length ** length_penalty."""
+) -> list[list[Found]]:
+    """Up to `beams` answers to each prefix, the best first."""
     count, device = len(decoding.logits), decoding.logits.device
-    answers: list[list[int]] = [[] for _ in range(count)]
+    answers: list[list[Found]] = [[] for _ in range(count)]
     finished = torch.full((count, beams), -torch.inf, device=device)  # the merits of each prefix's best answers
     still_open = torch.arange(count, device=device)
     totals = torch.zeros(count, 1, device=device)  # [open, beams]
@@ -40,10 +46,10 @@ def beam_search(
 
         ending = (tokens == end) | (length == max_tokens)
         merits = (totals / length**length_penalty).masked_fill(~ending, -torch.inf)[:, :beams]
-        best, ranks = merits.max(1, keepdim=True)
-        found = torch.cat([still_open[:, None], history[parents.gather(1, ranks)[:, 0]], tokens.gather(1, ranks)], 1)
-        for prefix, *answer in found[best[:, 0] > finished[:, 0]].tolist():
-            answers[prefix] = answer[:-1] if answer[-1] == end else answer
+        rows, ranks = merits.isfinite().nonzero().T
+        ended = torch.cat([still_open[rows, None], history[parents[rows, ranks]], tokens[rows, ranks, None]], 1)
+        for merit, (prefix, *answer) in zip(merits[rows, ranks].tolist(), ended.tolist(), strict=True):
+            answers[prefix].append(Found(merit, answer[:-1] if answer[-1] == end else answer))
         finished = torch.cat([finished, merits], dim=1).topk(beams).values
 
         totals, going_on = totals.masked_fill(ending, -torch.inf).topk(beams)
@@ -55,7 +61,7 @@ def beam_search(
         parents, tokens = parents.gather(1, going_on)[hopeful], tokens.gather(1, going_on)[hopeful]
         history = torch.cat([history[parents.flatten()], tokens.view(-1, 1)], dim=1)
         decoding.advance(parents, embed(tokens))
-    return answers
+    return [sorted(own, key=lambda found: -found.merit)[:beams] for own in answers]
 
 
 def _best_steps(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

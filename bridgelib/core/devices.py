@@ -41,6 +41,11 @@ def has_bf16(device: str) -> bool:
     return False
 
 
+def has_int8(device: str) -> bool:
+    """Beside bf16. Without VNNI, oneDNN's sums of int8 products can overflow."""
+    return device == "cpu" and has_bf16(device) and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+
+
 def _require_kernels() -> None:
     """torch finds a card that is older than its build, and fails only when it runs something there."""
     try:

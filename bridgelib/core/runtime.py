@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import psutil
 import torch
 
-from bridgelib.core.devices import find_device, has_bf16
+from bridgelib.core.devices import find_device, has_bf16, has_int8
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.memory import keep_freed_memory
 from bridgelib.core.settings import RuntimeSettings
 
 logger = logging.getLogger(__name__)
-_DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+_DTYPES = {"int8": torch.bfloat16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Runtime:
     def choose(cls, settings: RuntimeSettings | None = None) -> "Runtime":
         settings = settings or RuntimeSettings()
         device = find_device(settings.device)
-        best = "bf16" if has_bf16(device) else "fp32"
+        best = "int8" if has_int8(device) else "bf16" if has_bf16(device) else "fp32"
+        if settings.precision == "int8" != best:
+            raise BridgeError("runtime.precision is int8, which needs an x86 CPU with bf16 and VNNI. Set it to auto.")
         return cls(torch.device(device), best if settings.precision == "auto" else settings.precision)
 
     def __str__(self) -> str:
@@ -36,6 +38,11 @@ class Runtime:
     @property
     def dtype(self) -> torch.dtype:
         return _DTYPES[self.precision]
+
+    @property
+    def int8(self) -> bool:
+        """Whether the frozen products that can bear it are in int8. All else is then in bf16."""
+        return self.precision == "int8"
 
     @property
     def memory(self) -> int:
@@ -47,7 +54,7 @@ class Runtime:
         return int(psutil.virtual_memory().total)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
 
 def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = ALONE) -> Runtime:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from bridgelib.core.errors import require_at_least, require_choice
 
+PRECISIONS = ("auto", "int8", "bf16", "fp32")
+
 
 @dataclass
 class RuntimeSettings:
@@ -13,5 +15,5 @@ class RuntimeSettings:
 
     def __post_init__(self) -> None:
         require_choice("runtime.device", self.device, ("auto", "cpu", "cuda", "mps"))
-        require_choice("runtime.precision", self.precision, ("auto", "bf16", "fp32"))
+        require_choice("runtime.precision", self.precision, PRECISIONS)
         require_at_least("runtime.processes", self.processes, 1)

@@ -1,33 +1,63 @@
 """SigLIP's layers for inference: fused projections, packed weights and an fp32 residual stream."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from bridgelib.backbones.encoder.weights import Weights
 from bridgelib.core.attention import attend
+from bridgelib.core.int8 import Int8Linear
 from bridgelib.core.linear import FrozenLinear
 
+Layer = Callable[[Tensor], Tensor]
+_USUAL_ACTIVATION = "gelu_pytorch_tanh"
 
-def _linear(dtype: torch.dtype, stock: Any, *, gelu: bool = False) -> FrozenLinear:
-    return FrozenLinear(stock.weight.to(dtype), stock.bias.to(dtype), gelu=gelu)
+
+def layer_norm(weights: Weights, name: str, divisors: Tensor | float = 1.0) -> Layer:
+    gain, bias = (part / divisors for part in weights.pair(name))
+    return partial(
+        functional.layer_norm, normalized_shape=gain.shape, weight=gain, bias=bias, eps=weights.config["layer_norm_eps"]
+    )
+
+
+def _activation(weights: Weights) -> Layer:
+    if weights.config["hidden_act"] == _USUAL_ACTIVATION:
+        return partial(functional.gelu, approximate="tanh")
+    from transformers.activations import ACT2FN
+
+    return ACT2FN[weights.config["hidden_act"]]
 
 
 class Block:
     """Stands in for one of transformers' SigLIP encoder layers."""
 
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        self.heads, self.norm1, self.norm2 = attention.num_heads, layer.layer_norm1, layer.layer_norm2
-        query, key, value = attention.q_proj, attention.k_proj, attention.v_proj
-        self.qkv = FrozenLinear(
-            torch.cat([query.weight * attention.scale, key.weight, value.weight]).to(dtype),
-            torch.cat([query.bias * attention.scale, key.bias, value.bias]).to(dtype),
-        )
-        self.out = _linear(dtype, attention.out_proj)
-        fused_gelu = mlp.config.hidden_act == "gelu_pytorch_tanh"
-        self.activation = torch.nn.Identity() if fused_gelu else mlp.activation_fn
-        self.up, self.down = _linear(dtype, mlp.fc1, gelu=fused_gelu), _linear(dtype, mlp.fc2)
+    def __init__(self, weights: Weights, dtype: torch.dtype, sample: Tensor | None = None) -> None:
+        """With a `sample` of its input stream, its products are in int8, and calibrated on that."""
+        self.heads = weights.config["num_attention_heads"]
+        query, key, value = (weights.pair(f"self_attn.{name}_proj") for name in "qkv")
+        scale = (len(query[0]) // self.heads) ** -0.5
+        qkv = [torch.cat([q * scale, k, v]) for q, k, v in zip(query, key, value, strict=True)]
+        fused_gelu = weights.config["hidden_act"] == _USUAL_ACTIVATION
+
+        def product(weight: Tensor, bias: Tensor, *, gelu: bool = False, after_gelu: bool = False) -> Layer:
+            if sample is None:
+                return FrozenLinear(weight.to(dtype), bias.to(dtype), gelu=gelu)
+            return Int8Linear(weight, bias, gelu=gelu, after_gelu=after_gelu)
+
+        def normed(norm: str, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> tuple[Layer, Layer]:
+            if sample is None:
+                return layer_norm(weights, norm), product(weight, bias, gelu=gelu)
+            divisors = _smoothing(layer_norm(weights, norm)(sample), weight)
+            return layer_norm(weights, norm, divisors), product(weight * divisors, bias, gelu=gelu)
+
+        self.norm1, self.qkv = normed("layer_norm1", *qkv)
+        self.out = product(*weights.pair("self_attn.out_proj"))
+        self.norm2, self.up = normed("layer_norm2", *weights.pair("mlp.fc1"), gelu=fused_gelu)
+        self.activation: Layer = torch.nn.Identity() if fused_gelu else _activation(weights)
+        self.down = product(*weights.pair("mlp.fc2"), after_gelu=fused_gelu)
 
     def add_to(self, stream: Tensor, padding: Tensor | None) -> None:
         """Update `stream` [batch, tokens, width] in place. `padding` is an additive mask, [batch, 1, 1, tokens]."""
@@ -35,6 +65,14 @@ class Block:
         queries, keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
         stream += self.out(attend(queries, keys, values, padding).transpose(1, 2).flatten(2))
         stream += self.down(self.activation(self.up(self.norm2(stream))))
+
+
+def _smoothing(inputs: Tensor, weight: Tensor) -> Tensor:
+    """SmoothQuant (Xiao et al. 2023): a few channels are far larger than the rest, and would set every row's step.
+
+    Each is divided by this, and its weights multiplied, so that the two sides share the difficulty.
+    """
+    return (inputs.abs().flatten(0, -2).amax(0).clamp(min=1e-4) / weight.square().mean(0).sqrt().clamp(min=1e-6)).sqrt()
 
 
 def mean_of_patches(tokens: Tensor, padding: Tensor | None) -> Tensor:
@@ -47,15 +85,16 @@ def mean_of_patches(tokens: Tensor, padding: Tensor | None) -> Tensor:
 class PoolingHead:
     """Attention from one learned query. The query is constant, so no token needs a key or a value of its own."""
 
-    def __init__(self, head: Any) -> None:
-        attention = head.attention
-        weights = attention.in_proj_weight.unflatten(0, (3, attention.num_heads, -1))  # [3, heads, size, width]
-        biases = attention.in_proj_bias.unflatten(0, (3, attention.num_heads, -1))
-        query = (weights[0] @ head.probe.flatten() + biases[0]) * attention.head_dim**-0.5
+    def __init__(self, head: Weights) -> None:
+        heads = head.config["num_attention_heads"]
+        weights = head["attention.in_proj_weight"].unflatten(0, (3, heads, -1))  # [3, heads, size, width]
+        biases = head["attention.in_proj_bias"].unflatten(0, (3, heads, -1))
+        query = (weights[0] @ head["probe"].flatten() + biases[0]) * weights.shape[2] ** -0.5
         # The keys' bias shifts all of a head's scores alike, and the softmax cancels it.
         self.scorer = torch.einsum("hs,hsw->hw", query, weights[1])
         self.value_weight, self.value_bias = weights[2], biases[2]
-        self.out, self.norm, self.mlp = attention.out_proj, head.layernorm, head.mlp
+        self.out, self.up, self.down = (head.pair(name) for name in ("attention.out_proj", "mlp.fc1", "mlp.fc2"))
+        self.norm, self.activation = layer_norm(head, "layernorm"), _activation(head)
 
     def __call__(self, tokens: Tensor, padding: Tensor | None) -> Tensor:
         """[batch, tokens, width] -> [batch, width]"""
@@ -63,5 +102,5 @@ class PoolingHead:
         if padding is not None:
             scores = scores + padding[:, 0]
         values = torch.einsum("bhw,hsw->bhs", scores.softmax(-1) @ tokens, self.value_weight) + self.value_bias
-        pooled = self.out(values.flatten(1))
-        return pooled + self.mlp(self.norm(pooled))
+        pooled = functional.linear(values.flatten(1), *self.out)
+        return pooled + functional.linear(self.activation(functional.linear(self.norm(pooled), *self.up)), *self.down)

@@ -14,6 +14,16 @@ from bridgelib.core.formats import Format
 
 FORMAT = Format("encoder", 1)
 _PATCHES_A_TOKEN = 4  # in LFM2-VL, whose processor counts tokens
+# A config file leaves out the values that are transformers' defaults.
+_SIGLIP_DEFAULTS = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": 1e-6,
+    "image_size": 224,
+    "patch_size": 16,
+}
 
 
 @dataclass(frozen=True)
@@ -39,17 +49,16 @@ class EncoderSpec:
     @classmethod
     def of(cls, backbone: Backbone, settings: FeatureSettings) -> "EncoderSpec":
         """A vision-language model sees images as it was trained to, whatever the `settings`."""
-        naflex, vision, processor = is_naflex(backbone), _vision_config(backbone), image_processor_config(backbone)
+        naflex, vision, processor = is_naflex(backbone), tower_config(backbone), image_processor_config(backbone)
         least = None
         if family_of(backbone):
             settings = FeatureSettings(max_patches=_PATCHES_A_TOKEN * processor.get("max_image_tokens", 256))
             least = _PATCHES_A_TOKEN * processor.get("min_image_tokens", 64) if naflex else None
-        # A config file leaves out the values that are transformers' defaults.
-        patch, layers = vision.get("patch_size", 16), vision.get("num_hidden_layers", 12)
+        patch, layers = vision["patch_size"], vision["num_hidden_layers"]
         if settings.layer is not None and not -layers - 1 <= settings.layer <= layers:
             raise BridgeError(f"features.layer is {settings.layer}, but {backbone.id} has {layers} layers.")
         if not naflex:
-            size = vision.get("image_size", 224)
+            size = vision["image_size"]
         else:
             size = int(settings.max_patches**0.5) // 2 * 2 * patch if settings.square else None
         return cls(
@@ -78,7 +87,7 @@ class EncoderSpec:
 
     @property
     def width(self) -> int:
-        return int(_vision_config(self.backbone).get("hidden_size", 768))
+        return int(tower_config(self.backbone)["hidden_size"])
 
     def require_same(self, other: "EncoderSpec", what: str) -> None:
         """Refuse features from `other` where `what` was made for these."""
@@ -103,9 +112,9 @@ def require_siglip(backbone: Backbone) -> str:
     return kind
 
 
-def _vision_config(backbone: Backbone) -> dict[str, Any]:
+def tower_config(backbone: Backbone, tower: str = "vision") -> dict[str, Any]:
     if not family_of(backbone):
-        return dict(backbone.json_file("config.json").get("vision_config", {}))
+        return _SIGLIP_DEFAULTS | backbone.json_file("config.json").get(f"{tower}_config", {})
     from transformers import AutoConfig  # Each family has defaults of its own.
 
     return dict(backbone.pretrained(AutoConfig).vision_config.to_dict())

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from bridgelib.backbones.encoder.blocks import Block
-from bridgelib.backbones.encoder.spec import is_naflex
+from bridgelib.backbones.encoder.blocks import Block, layer_norm
+from bridgelib.backbones.encoder.weights import Weights
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.progress import progress
 from bridgelib.core.runtime import Runtime
@@ -16,15 +17,14 @@ _BATCH_SIZE = 24
 
 class TextEncoder:
     def __init__(self, backbone: Backbone, runtime: Runtime) -> None:
-        import transformers
+        from transformers import AutoTokenizer
 
-        kind = transformers.Siglip2TextModel if is_naflex(backbone) else transformers.SiglipTextModel
-        stock = backbone.frozen(kind, dtype=torch.float32).to(runtime.device)
-        self._tokenizer = backbone.pretrained(transformers.AutoTokenizer, trust_remote_code=False)
-        self._length: int = stock.config.max_position_embeddings
-        self._embed, self._norm, self._head = stock.embeddings, stock.final_layer_norm, stock.head
-        self._blocks = [Block(layer, runtime.dtype) for layer in stock.encoder.layers]
-        self._device = runtime.device
+        weights = Weights.of(backbone, "text", runtime.device)
+        self._tokenizer = backbone.pretrained(AutoTokenizer, trust_remote_code=False)
+        self._words = weights.as_stored("embeddings.token_embedding.weight")  # most of the tower, and little used
+        self._positions = weights["embeddings.position_embedding.weight"]
+        self._blocks = [Block(layer, runtime.dtype) for layer in weights.layers()]
+        self._norm, self._head = layer_norm(weights, "final_layer_norm"), weights.pair("head")
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
@@ -33,15 +33,15 @@ class TextEncoder:
             [text.lower() for text in texts],
             padding="max_length",
             padding_side="right",
-            max_length=self._length,
+            max_length=len(self._positions),
             truncation=True,
             split_special_tokens=True,
             return_tensors="pt",
         ).input_ids
         embeddings = []
-        for batch in progress("Encoding class names", "batch", ids.split(_BATCH_SIZE)):
-            stream = self._embed(batch.to(self._device))
+        for batch in progress("Encoding texts", "batch", ids.split(_BATCH_SIZE)):
+            stream = self._words[batch].to(self._positions) + self._positions
             for block in self._blocks:
                 block.add_to(stream, None)
-            embeddings.append(self._head(self._norm(stream[:, -1])))
+            embeddings.append(functional.linear(self._norm(stream[:, -1]), *self._head))
         return torch.cat(embeddings).cpu().numpy()

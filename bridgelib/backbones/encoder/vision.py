@@ -1,20 +1,22 @@
 """A SigLIP vision tower, fixed-resolution or NaFlex, alone or from a vision-language model."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from bridgelib.backbones.encoder.blocks import Block, PoolingHead, mean_of_patches
+from bridgelib.backbones.encoder.blocks import Block, PoolingHead, layer_norm, mean_of_patches
 from bridgelib.backbones.encoder.patches import cut_patches
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec, is_naflex
 from bridgelib.backbones.encoder.stock import stock_output, stock_tower
+from bridgelib.backbones.encoder.weights import Weights
 from bridgelib.backbones.families import family_of
 from bridgelib.core.attention import additive_mask
 from bridgelib.core.batches import in_batches
@@ -25,7 +27,9 @@ from bridgelib.core.runtime import Runtime
 
 # Patches in a batch. On a CPU, more would push the activations out of its cache. A GPU takes this many a gigabyte.
 _BATCH_PATCHES, _MOST_GIGABYTES = 1600, 32
-_LEAST_COSINE_TO_STOCK = 0.99
+_LEAST_COSINE_TO_STOCK = 0.98
+_LAYERS_BEFORE_INT8 = 1  # Rounding in the first layer does as much harm as in all the others.
+_SAMPLE_SIDE = 14
 
 
 class VisionEncoder:
@@ -33,19 +37,16 @@ class VisionEncoder:
         self.spec, self.device, self._dtype = spec, runtime.device, runtime.dtype
         room = 1 if self.device.type == "cpu" else min(runtime.memory >> 30, _MOST_GIGABYTES)
         self.batch_size = max(1, room * _BATCH_PATCHES // spec.max_patches)
-        naflex = is_naflex(spec.backbone)
-        stock = stock_tower(spec.backbone).to(self.device)
-        self.width: int = stock.config.hidden_size
-
-        embedding = stock.embeddings.patch_embedding
-        weight = embedding.weight if naflex else embedding.weight.permute(0, 2, 3, 1).flatten(1)
-        self._embed = FrozenLinear(weight, embedding.bias)
-        self._position_table = stock.embeddings.position_embedding.weight
+        weights = Weights.of(spec.backbone, "vision", self.device)
+        weight, bias = weights.pair("embeddings.patch_embedding")
+        self._embed = FrozenLinear(weight.permute(0, 2, 3, 1).flatten(1) if weight.ndim == 4 else weight, bias)
+        self.width = len(weight)
+        self._position_table = weights["embeddings.position_embedding.weight"]
         self._positions = cache(self._positions_on_grid)
-        self._blocks = [Block(layer, runtime.dtype) for layer in stock.encoder.layers]
-        self._norm = stock.post_layernorm
-        self._head = mean_of_patches if family_of(spec.backbone) else PoolingHead(stock.head)
-        self._check_against(stock, naflex)
+        layers = weights.layers()
+        self._blocks = self._in_int8(layers) if runtime.int8 else [Block(layer, self._dtype) for layer in layers]
+        self._norm = layer_norm(weights, "post_layernorm")
+        self._head = mean_of_patches if family_of(spec.backbone) else PoolingHead(weights / "head")
 
     def encode(self, sources: Iterable[ImageSource], *, steady: bool = False) -> Iterator[Encoded]:
         """Each image's features, in order. The next batch is decoded while one is encoded.
@@ -63,10 +64,7 @@ class VisionEncoder:
     def _encode_batch(self, grids: Sequence[np.ndarray], length: int) -> list[Encoded]:
         counts = [grid.shape[0] * grid.shape[1] for grid in grids]
         length = max(length, *counts)  # Rounding a thin image's sides up can pass the budget.
-        stream = self._embed(self._normalised(grids, length))
-        for row, grid, count in zip(stream, grids, counts, strict=True):
-            row[:count] += self._positions(*grid.shape[:2])
-        padding = None
+        stream, padding = self._embedded(grids, length), None
         if self.spec.image_size is None:
             real = torch.arange(length) < torch.tensor(counts)[:, None]
             padding = additive_mask(real[:, None, None], self._dtype).to(self.device)
@@ -91,6 +89,13 @@ class VisionEncoder:
             )
         ]
 
+    def _embedded(self, grids: Sequence[np.ndarray], length: int) -> Tensor:
+        stream = self._embed(self._normalised(grids, length))
+        for row, grid in zip(stream, grids, strict=True):
+            positions = self._positions(*grid.shape[:2])
+            row[: len(positions)] += positions
+        return stream
+
     def _normalised(self, grids: Sequence[np.ndarray], length: int) -> Tensor:
         """[batch, length, values in a patch], padded after each image's own patches."""
         pixels = np.zeros((len(grids), length, 3 * self.spec.patch_size**2), np.uint8)
@@ -109,17 +114,29 @@ class VisionEncoder:
         stretched = functional.interpolate(square, (rows, columns), mode="bilinear", antialias=True)
         return stretched[0].flatten(1).T.contiguous().to(self.device)
 
+    @torch.no_grad()
+    def _in_int8(self, layers: Sequence[Weights]) -> list[Block]:
+        """They are calibrated on a made-up picture, so that an image's features depend on no other image."""
+        stream = self._embedded([self._blotches(_SAMPLE_SIDE, _SAMPLE_SIDE)], _SAMPLE_SIDE**2)
+        blocks = []
+        for depth, layer in enumerate(layers):
+            blocks.append(Block(layer, self._dtype, None if depth < _LAYERS_BEFORE_INT8 else stream))
+            blocks[-1].add_to(stream, None)
+        return blocks
+
+    def _blotches(self, rows: int, columns: int) -> np.ndarray:
+        """The patches of a picture that has detail at every scale, as a photo has."""
+        side, draw = self.spec.patch_size, np.random.default_rng(0).integers
+        layers = (Image.fromarray(draw(0, 256, (size, size, 3), np.uint8)) for size in (2, 5, 14, 56))
+        pixels = sum(np.asarray(layer.resize((columns * side, rows * side))) / 2 - 32 for layer in layers)
+        return np.clip(pixels, 0, 255).astype(np.uint8).reshape(rows, side, columns, side, 3).swapaxes(1, 2)
+
     @torch.inference_mode()
-    def _check_against(self, stock: Any, naflex: bool) -> None:
+    def check_against_stock(self) -> None:
         """Refuse a checkpoint that transformers runs differently from the layers here."""
-        side = self.spec.patch_size
-        rows, columns = (4, 6) if naflex else (stock.config.image_size // side,) * 2
-        grid = (
-            np.random.default_rng(0)
-            .integers(0, 256, (rows, columns, 1, 1, 3), np.uint8)
-            .repeat(side, 2)
-            .repeat(side, 3)
-        )
+        stock = stock_tower(self.spec.backbone).to(self.device)
+        rows, columns = (4, 6) if is_naflex(self.spec.backbone) else (math.isqrt(self.spec.max_patches),) * 2
+        grid = self._blotches(rows, columns)
         expected = stock_output(stock, self._normalised([grid], rows * columns).reshape(grid.shape))
         (ours,) = self._encode_batch([grid], rows * columns)
         pooled = isinstance(self._head, PoolingHead)

@@ -42,7 +42,10 @@ def extract(
     if ranks.is_main:
         _require_room(folder, len(images), all_new, spec, patches)
     sources = (_unchanged_bytes(images[image], image) for image in new)
-    encoded = VisionEncoder(spec, runtime).encode(sources, steady=True) if new else iter(())
+    encoded: Iterator[Encoded] = iter(())
+    if new:
+        (encoder := VisionEncoder(spec, runtime)).check_against_stock()
+        encoded = encoder.encode(sources, steady=True)
 
     shards: list[Future[dict[str, Any]]] = []
     pooled = lru_cache(CACHED_FOOTERS)(Shard)
