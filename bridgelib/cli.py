@@ -16,7 +16,7 @@ from bridgelib.core.program import start_quickly, stop_quietly
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options, rest = (parser := _parser()).parse_known_args(arguments)
-    if options.command == "inspect":  # argparse takes only one run of free arguments, and options may stand among them.
+    if "settings" in options:  # argparse takes only one run of free arguments, and options may stand among them.
         options.settings, rest = options.settings + rest, []
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -66,8 +66,18 @@ def _parser() -> argparse.ArgumentParser:
 
     def answering(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
+        return running(command)
+
+    def running(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
         command.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+        return command
+
+    def over_data(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        source = command.add_mutually_exclusive_group(required=True)
+        source.add_argument("--captions", type=Path, metavar="PATH", help="your caption file or folder")
+        source.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
+        command.add_argument("settings", nargs="*", metavar="data.KEY=VALUE", help="as in params.yaml")
         return command
 
     init = add("init", "Start a pipeline project.", _init, bundle=False)
@@ -78,12 +88,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add("upgrade", "Bring this project's files to the installed release.", _upgrade, bundle=False)
 
-    inspect = add("inspect", "Show how the pipeline would read and split your data.", _inspect, bundle=False)
-    source = inspect.add_mutually_exclusive_group(required=True)
-    source.add_argument("--captions", type=Path, metavar="PATH", help="your caption file or folder")
-    source.add_argument("--classes", type=Path, metavar="PATH", help="your class folders or table")
+    inspect = over_data(add("inspect", "Show how the pipeline would read and split your data.", _inspect, bundle=False))
     inspect.add_argument("--json", action="store_true", help="print every row, as one JSON object a line")
-    inspect.add_argument("settings", nargs="*", metavar="data.KEY=VALUE", help="as in params.yaml")
+
+    evaluate = running(over_data(add("evaluate", "Score a bundle on labelled images.", _evaluate)))
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object, shaped like metrics.json")
+    evaluate.add_argument("--report", type=Path, metavar="FILE", help="also write the HTML report there")
 
     stage = add("stage", "Run one stage of this project, without DVC.", _stage, bundle=False)
     stage.add_argument("name", metavar="STAGE")
@@ -124,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
 
     log = add("log", "Log a bundle as an MLflow model, and print its URI.", _log)
     log.add_argument("--name", help="register it under this name")
-    for command in (caption, ask, log):
+    for command in (caption, ask, evaluate, log):
         command.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
     return parser
 
@@ -164,6 +174,12 @@ def _inspect(options: argparse.Namespace) -> None:
     task = "captions" if options.captions else "classes"
     for line in inspect(task, getattr(options, task), options.settings, as_json=options.json):
         print(line)
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from bridgelib.pipeline.evaluate import run
+
+    run(options)
 
 
 def _stage(options: argparse.Namespace) -> None:
