@@ -10,6 +10,7 @@ from bridgelib.data.features.store import FeatureStore
 from bridgelib.inference.bundle import CLASSIFIER
 from bridgelib.inference.card import card_text
 from bridgelib.inference.classifier_files import ClassifierBundle
+from bridgelib.inference.training_images import classifier_fingerprints
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage
 
@@ -26,7 +27,8 @@ def main(settings: Settings, job: Job) -> Metrics:
     store = FeatureStore(paths.CLASS_FEATURES)
     head = fit_head(corpus, store, anchors, settings.adapter, settings.seed)
     card = card_text(CLASSIFIER, {"encoder": anchors.encoder}, corpus, job.params, {})
-    ClassifierBundle(head, anchors, store.spec, card).save(paths.CLASSIFIER)
+    fingerprints = classifier_fingerprints(corpus, settings.adapter.shots, settings.seed)
+    ClassifierBundle(head, anchors, store.spec, card, fingerprints).save(paths.CLASSIFIER)
     return {"parameters": head.adapter.n_params(), "shots": len(head.shots.labels), "unlabelled": len(head.unlabelled)}
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bridgelib.core.errors import BridgeError
 
@@ -25,6 +25,18 @@ def readable_names(labels: Sequence[str]) -> list[str]:
     if listed and len(set(bare)) == len(labels):
         labels = bare
     return [" ".join(_WORD_JOINT.sub(" ", label).split()) or label for label in labels]
+
+
+def matching_labels(given: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
+    """The known label of each given one that has one. Both map labels to names, and either may match, in any case."""
+    owners = {
+        folded(text): label for texts in (known.values(), known) for text, label in zip(texts, known, strict=True)
+    }
+    found = {
+        label: label if label in known else owners.get(folded(label)) or owners.get(folded(name))
+        for label, name in given.items()
+    }
+    return {label: own for label, own in found.items() if own}
 
 
 def require_few_classes(where: str, count: int) -> None:

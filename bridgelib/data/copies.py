@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from bridgelib.core.batches import map_in_threads
-from bridgelib.core.images import UnreadableImage, load_image
+from bridgelib.core.images import ImageSource, UnreadableImage, load_image
 
-_DECODED_SIDE, _GREY_SIDE, _COLOUR_SIDE = 128, 12, 4
-_GREY_VALUES = _GREY_SIDE**2
+_DECODED_SIDE, GREY_SIDE, COLOUR_SIDE = 128, 12, 4
+_GREY_VALUES = GREY_SIDE**2
 _LEAF, _TREES, _NEIGHBOURS, _AT_ONCE = 256, 8, 3, 4096
 # Differences are in levels of 255, or as shares of the picture's contrast. docs/data.md says how they were set.
 _NEAR_LEVELS, _NEAR_SHARE = 2.0, 0.08
@@ -24,10 +24,10 @@ _MOST_LOCAL_LEVELS, _MOST_LOCAL_LEVELS_IF_RESIZED = 24, 80  # Resizing without a
 _LEAST_DETAIL_SIDE, _MOST_DETAIL_SIDE = 8, 96
 
 
-def thumbnail(path: str) -> bytes:
+def thumbnail(source: ImageSource) -> bytes:
     """The image is decoded to its end, so this also finds a file that is cut off."""
-    small = load_image(path, _DECODED_SIDE).resize((_GREY_SIDE, _GREY_SIDE), Image.Resampling.BILINEAR)
-    return small.convert("L").tobytes() + small.reduce(_GREY_SIDE // _COLOUR_SIDE).tobytes()
+    small = load_image(source, _DECODED_SIDE).resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BILINEAR)
+    return small.convert("L").tobytes() + small.reduce(GREY_SIDE // COLOUR_SIDE).tobytes()
 
 
 def thumbnail_or_reason(path: str) -> bytes | str:

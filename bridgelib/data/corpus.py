@@ -21,6 +21,7 @@ class ImageRow(NamedTuple):
     hash: str  # SHA-256 of the file's bytes
     file: str  # below the folder that holds all the images; of an unlabelled one, its name alone
     split: str
+    perceptual_hash: str = ""  # goes into the fingerprints of a bundle that is trained on it
 
 
 class TextRow(NamedTuple):

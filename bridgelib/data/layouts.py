@@ -42,7 +42,7 @@ def read_folder(source: Path, images: Path | None, reading: Reading) -> list[Rec
         records, found = sidecars.sidecar_records(source, pictures, texts, reading), Tables()
         places = place_folders(set(map(folders.folder_of, pictures)))
         folders.take_splits(records, [places[folders.folder_of(record.image)] for record in records])
-        _drop_lone_split(source, records, refused=("val", "test"))
+        _drop_lone_split(source, records, reading, refused=("val", "test"))
     elif (found := read_tables(source, possible, images, reading)).read:
         records = _from_tables(source, found, [], reading)
     else:
@@ -77,6 +77,8 @@ def _read_classes(
         raise BridgeError(f"{error} {folders.AS_FOLDERS}") if has_classes else error from None
 
     if pictures and not any(record.text for record in by_folder):
+        if reading.all_test:
+            return folders.as_one_class(source, by_folder), found
         raise BridgeError(
             f"The images in {source} have no labels. It needs at least 2 classes: a folder a class, or a table of "
             "image and label." + f" {folders.AS_FOLDERS}" * any(record.split for record in by_folder)
@@ -89,7 +91,7 @@ def _read_classes(
     for record in by_folder:
         meant_so = (has_train and not record.split) or folders.is_unlabelled(record.image)
         (reading.unlabelled if meant_so and not record.text else records).append(record)
-    _drop_lone_split(source, records, refused=("val", "test"))
+    _drop_lone_split(source, records, reading, refused=("val", "test"))
     return records, found
 
 
@@ -99,7 +101,7 @@ def _from_tables(source: Path, found: Tables, by_folder: list[Record], reading: 
     if by_folder:
         records += _beside_table(records, by_folder, reading)
     if not in_cells:
-        _drop_lone_split(source, records, refused=("test",))
+        _drop_lone_split(source, records, reading, refused=("test",))
     return records
 
 
@@ -160,6 +162,8 @@ def _with_splits(records: list[Record], lists: list[Path], source: Path | None, 
     def given() -> bool:
         return any(record.split and record.text for record in records)
 
+    if reading.all_test:
+        return records
     if not given():
         records = split_lists.apply_split_lists(records, lists, reading)
     if given() or reading.settings.layout == "folders":
@@ -186,10 +190,10 @@ def _folders_of(records: list[Record], source: Path | None, reading: Reading) ->
     ]
 
 
-def _drop_lone_split(source: Path, records: list[Record], refused: tuple[str, ...]) -> None:
+def _drop_lone_split(source: Path, records: list[Record], reading: Reading, refused: tuple[str, ...]) -> None:
     """A name is no split if everything is under it. But what is held out is not trained on unasked."""
     splits = {record.split for record in records if record.text}
-    if len(splits) == 1 and (split := splits.pop()):
+    if len(splits) == 1 and (split := splits.pop()) and not reading.all_test:
         if split in refused:
             raise _only_held_out(source, split)
         for record in records:

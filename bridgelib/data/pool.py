@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from bridgelib.core.batches import map_in_threads
 from bridgelib.data import checks, copies
 from bridgelib.data.corpus import UNLABELLED, ImageRow
+from bridgelib.data.fingerprints import perceptual_hash
 from bridgelib.data.record import Record
 from bridgelib.data.sources import Source
 from bridgelib.data.splits import draw
@@ -36,7 +37,10 @@ def checked_pool(source: Source, held_out: Mapping[str, bytes]) -> tuple[list[Im
     if repeated := len(firsts) - len(others) + len(twins):
         problems.append(f"{repeated:,} unlabelled images are copies of labelled ones.")
     names = {image: os.path.basename(firsts[image].image) for image in thumbnails if paths[image] not in twins}
-    rows = [ImageRow(image, checks.storable(name), UNLABELLED) for image, name in names.items()]
+    rows = [
+        ImageRow(image, checks.storable(name), UNLABELLED, perceptual_hash(thumbnails[image]))
+        for image, name in names.items()
+    ]
     return rows, list(map(checks.storable, problems))
 
 

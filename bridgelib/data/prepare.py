@@ -10,6 +10,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.data import checks, copies
 from bridgelib.data.class_names import require_few_classes
 from bridgelib.data.corpus import SPLITS, Corpus, ImageRow, TextRow
+from bridgelib.data.fingerprints import perceptual_hash
 from bridgelib.data.labels import display_names
 from bridgelib.data.pool import checked_pool
 from bridgelib.data.record import Reading, Record
@@ -80,11 +81,13 @@ def prepare(source: Source, *, scored: bool = True) -> Prepared:
             record.split = splits[image]
     left_out = list(map(checks.storable, reading.left_out + problems))
     notes = {"demo": getattr(settings, reading.task) == DEMO, "left_out": left_out, "copies": found}
-    corpus = _corpus(pictures, paths, notes, source)
-    if not labelled:
-        _require_captions(source, corpus)
-    else:
-        _require_classes(source, corpus, scored)
+    corpus = _corpus(pictures, paths, good, notes, source)
+    if not reading.all_test:  # One image is enough to score a bundle on.
+        if labelled:
+            _require_classes(source, corpus, scored)
+        else:
+            _require_captions(source, corpus)
+    if labelled:
         corpus.notes["names"] = display_names(sorted({row.text for row in corpus.texts}), source.class_names)
         held_out = {paths[image]: good[image] for image in used if splits[image] in HELD_OUT}
         pool, unused = checked_pool(source, held_out)
@@ -161,11 +164,13 @@ def _copies_found(
     }
 
 
-def _corpus(pictures: Pictures, paths: dict[str, str], notes: dict[str, Any], source: Source) -> Corpus:
+def _corpus(
+    pictures: Pictures, paths: dict[str, str], thumbnails: dict[str, bytes], notes: dict[str, Any], source: Source
+) -> Corpus:
     images, texts, text_splits = [], [], []
     for key, records in pictures.items():
         image, split = source.hashes[paths[key]], str(records[0].split)
-        images.append(ImageRow(image, source.file(paths[key]), split))
+        images.append(ImageRow(image, source.file(paths[key]), split, perceptual_hash(thumbnails[key])))
         own = records[:1] if source.reading.task == "classes" else records
         texts += [TextRow(image, record.question, record.text, record.history) for record in own]
         text_splits += [split] * len(own)

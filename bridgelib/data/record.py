@@ -53,6 +53,7 @@ class Reading:
     unpacked: Path  # a folder for images that come inside another file
     files: Files = field(default_factory=Files)
     unpacks: bool = True  # False only names those images
+    all_test: bool = False  # whether every row is for scoring a bundle, whatever split the data gives it
     layout: list[str] = field(default_factory=list)  # what was found, for the summary
     left_out: list[str] = field(default_factory=list)
     unlabelled: list[Record] = field(default_factory=list)  # images that are not meant to have a text

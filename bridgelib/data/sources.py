@@ -57,7 +57,9 @@ def read_source(path: Path, reading: Reading) -> Source:
         raise BridgeError(f'data.images is "{settings.images}", which is not a folder.')
     read = layouts.read_folder if files.is_folder(path) else layouts.read_file
     records = _without_unlabelled(read(path, images, reading), reading)
-    pool = _pool(images, reading) if reading.task == "classes" else []
+    for record in records if reading.all_test else ():
+        record.split = "test"
+    pool = _pool(images, reading) if reading.task == "classes" and not reading.all_test else []
     in_pool = set(map(id, pool))
     if unused := [record for record in reading.unlabelled if id(record) not in in_pool]:
         reading.left_out.append(f'{len(unused)} images, such as "{unused[0].image}", have no {reading.role}.')

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from bridgelib.data.record import OddRow
+from bridgelib.data.record import OddRow, Reading
 
 Folder = tuple[str, ...]  # a path's parts
 
@@ -55,8 +55,8 @@ def split_mentioned(path: str) -> str | None:
     return next(filter(None, (_parsed(part)[0] for part in path.split("/"))), None)
 
 
-def given_split(name: str) -> str | None:
-    if name and not split_named(name):
+def given_split(name: str, reading: Reading) -> str | None:
+    if name and not split_named(name) and not reading.all_test:
         raise OddRow(f'the split is "{name}"; expected train, val or test')
     return split_named(name)
 

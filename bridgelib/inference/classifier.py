@@ -17,7 +17,8 @@ from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.errors import BridgeError, require_at_least
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.data.class_names import folded, readable_names
+from bridgelib.data.class_names import matching_labels, readable_names
+from bridgelib.data.fingerprints import Fingerprints
 from bridgelib.data.settings import DataSettings
 from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.inputs import Images, each_image
@@ -80,11 +81,8 @@ class Classifier:
         if not isinstance(label, str) or not label.strip():
             raise BridgeError(f"label is {label!r}; expected a class's name.")
         (name,) = readable_names([label := label.strip()])
-        same = (
-            own for own, known in anchors.names.items() if folded(label) == folded(own) or folded(name) == folded(known)
-        )
-        label = label if label in anchors.names else next(same, label)
-        shots = [image.pooled for image in self.encoder.encode(each_image(images), steady=True)]
+        label, sources = matching_labels({label: name}, anchors.names).get(label, label), list(each_image(images))
+        shots = [image.pooled for image in self.encoder.encode(sources, steady=True)]
         if not shots and (images not in ((), []) or label in anchors.names):
             raise BridgeError(f'There are no images to add to "{label}".')
         new = None if label in anchors.names else self._vectors_of([label])
@@ -92,7 +90,8 @@ class Classifier:
             anchors = replace(anchors, vectors=np.vstack([anchors.vectors, new]), names=anchors.names | {label: name})
         head = head.extended(shots, [anchors.labels.index(label)] * len(shots), new)
         added = f"\nAdded since then: {len(shots):,} images{' and a class' * (new is not None)}.\n"
-        self.bundle = replace(self.bundle, model=head, anchors=anchors, card=self.bundle.card + added)
+        card, learned = self.bundle.card + added, self.bundle.fingerprints | Fingerprints.of_sources(sources)
+        self.bundle = replace(self.bundle, model=head, anchors=anchors, card=card, fingerprints=learned)
         return self
 
     def classify(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> list[Prediction]:

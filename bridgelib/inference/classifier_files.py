@@ -1,7 +1,7 @@
 """A classifier's bundle, read and written without torch."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bridgelib.adapter.anchors import Anchors
@@ -10,6 +10,7 @@ from bridgelib.adapter.structured import StructuredAdapter
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import RESTORE, DamagedFile, write_bytes
+from bridgelib.data.fingerprints import Fingerprints
 from bridgelib.inference.bundle import ADAPTER_FILE, ANCHORS_FILE, CARD, CLASSIFIER, HEAD_FILE, MANIFEST, read_manifest
 
 _CLASSES_HEADING = "\n## Classes\n"
@@ -21,6 +22,7 @@ class ClassifierBundle:
     anchors: Anchors
     encoder: EncoderSpec
     card: str = ""  # where it came from; the card's list of classes is written from the model
+    fingerprints: Fingerprints = field(default_factory=Fingerprints.unknown)
 
     @classmethod
     def load(cls, folder: Path) -> "ClassifierBundle":
@@ -31,7 +33,8 @@ class ClassifierBundle:
         if isinstance(model, FewShotHead) and model.anchors.shape != anchors.vectors.shape:
             raise DamagedFile(f"In {folder}, {HEAD_FILE} and {ANCHORS_FILE} have different classes. {RESTORE}")
         card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
-        return cls(model, anchors, EncoderSpec.from_fields(manifest["encoder"]), card.partition(_CLASSES_HEADING)[0])
+        encoder = EncoderSpec.from_fields(manifest["encoder"])
+        return cls(model, anchors, encoder, card.partition(_CLASSES_HEADING)[0], Fingerprints.load(folder))
 
     @property
     def head(self) -> FewShotHead:
@@ -46,6 +49,7 @@ class ClassifierBundle:
         head.adapter.save(folder / ADAPTER_FILE)
         head.save(folder / HEAD_FILE)
         self.anchors.save(folder / ANCHORS_FILE)
+        self.fingerprints.save(folder)
         write_bytes(folder / CARD, (self.card + _classes_section(head, self.anchors.labels)).encode())
         CLASSIFIER.save_json(folder / MANIFEST, {"encoder": asdict(self.encoder), "head": True})
 

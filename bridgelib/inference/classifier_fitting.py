@@ -23,6 +23,7 @@ from bridgelib.data.splits import HELD_OUT
 from bridgelib.inference.bundle import CLASSIFIER
 from bridgelib.inference.card import card_text
 from bridgelib.inference.classifier_files import ClassifierBundle
+from bridgelib.inference.training_images import classifier_fingerprints
 
 # That of params.yaml. A test holds it to its preset.
 USUAL_ENCODER = Backbone("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
@@ -46,4 +47,4 @@ def fit_bundle(
         anchors = Anchors.of(corpus.notes["names"], names.templates, backbone, TextEncoder(backbone, runtime).encode)
         head = fit_head(corpus, FeatureStore(scratch / "features"), anchors, AdapterSettings(), seed)
     card = card_text(CLASSIFIER, {"encoder": backbone}, corpus, {"anchors": asdict(names), "seed": seed}, None)
-    return ClassifierBundle(head, anchors, spec, card)
+    return ClassifierBundle(head, anchors, spec, card, classifier_fingerprints(corpus, head.settings.shots, seed))

@@ -43,7 +43,7 @@ def conversation_records(
     if not image:
         reading.left_out.append(f"{where}: the conversation has no image.")
         return []
-    split = given_split(as_text(row.get(wanted.roles["split"] or "split")))
+    split = given_split(as_text(row.get(wanted.roles["split"] or "split")), reading)
     if reading.role == "question":  # The last question is to be answered, whether or not it already was.
         *history, (question, _) = [*pairs, (last_question, "")] if last_question or not pairs else pairs
         return [Record(where, image, question, question, split, path, history=tuple(history))]

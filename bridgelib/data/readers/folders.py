@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.record import Reading, Record
-from bridgelib.data.split_names import Folder, Placed, place_folders
+from bridgelib.data.split_names import Folder, Placed, place_folders, split_named
 
 _CONTAINER = re.compile(
     r"(jpeg)?(images|imgs)[\W_]*\d*|annotations|thumbnails|(.*[\W_])?(part|batch|shard|fold|folder)[\W_]*\d+", re.I
@@ -40,6 +40,14 @@ def class_folder_records(source: Path, images: list[str], reading: Reading) -> l
     for record in records if reading.settings.layout != "folders" else ():
         record.text = "" if _UNLABELLED.fullmatch(record.text) else record.text
     take_splits(records, [places[folder_of(name)] for name in images])
+    return records
+
+
+def as_one_class(source: Path, records: list[Record]) -> list[Record]:
+    """Training needs several classes, but a bundle can be scored on one class's folder."""
+    for record in records:
+        names = [source.name, *folder_of(record.image)]
+        record.text = next((name for name in reversed(names) if not split_named(name)), source.name)
     return records
 
 

@@ -69,7 +69,7 @@ def _row_records(where: str, row: dict[str, Any], columns: dict[str, list[str]],
     texts = [text for text in _texts(cells, reading.role) if text]
     if reading.role == "label" and len(labels := list(dict.fromkeys(texts))) > 1:
         raise OddRow(SEVERAL_LABELS.format(" and ".join(f'"{label}"' for label in labels)))
-    return [Record(where, image, text, question, given_split(split), path) for text in texts or [""]]
+    return [Record(where, image, text, question, given_split(split, reading), path) for text in texts or [""]]
 
 
 def _texts(cell: Any, role: str) -> Iterator[str]:
