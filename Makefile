@@ -37,5 +37,5 @@ clean-work:
 
 $(READY): requirements.txt pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --constraint requirements.txt --editable ".[pipeline,dev]"
+	$(VENV)/bin/pip install --quiet --constraint requirements.txt --editable ".[pipeline,serve,onnx,dev]"
 	touch $@

@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import adapter, captions, commands, features, pretrained
+from benchmarks import adapter, captions, commands, features, pretrained, serving
 from benchmarks.case import Bench
 from benchmarks.measure import Result, encode, matrix_product_limit, measure, prepare, with_other_models
 from bridgelib.core.settings import RuntimeSettings
 
-CASES = captions.CASES | features.CASES | adapter.CASES | commands.CASES | pretrained.CASES
+CASES = captions.CASES | features.CASES | adapter.CASES | commands.CASES | pretrained.CASES | serving.CASES
 _ON_FEATURES = {"train", "train-mixed", "train-single", "lora", "statistics", "read"}
 
 

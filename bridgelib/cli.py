@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.output import print_error
 from bridgelib.core.program import start_quickly, stop_quietly
 
 
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (BridgeError, OSError) as error:
-        print(f"bridgelib: {error}", file=sys.stderr)
+        print_error(error)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -62,11 +63,13 @@ def _parser() -> argparse.ArgumentParser:
     def over_images(name: str, summary: str) -> argparse.ArgumentParser:
         command = add(name, summary, _answer)
         command.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
-        return answering(command)
+        return running(printing_rows(command))
 
-    def answering(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        command.add_argument("--json", action="store_true", help="print one JSON object a line")
-        return running(command)
+    def printing_rows(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        form = command.add_mutually_exclusive_group()
+        form.add_argument("--json", action="store_true", help="print every row, as one JSON object a line")
+        form.add_argument("--csv", action="store_true", help="print every row, as a table for a spreadsheet")
+        return command
 
     def running(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
@@ -89,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     add("upgrade", "Bring this project's files to the installed release.", _upgrade, bundle=False)
 
     inspect = over_data(add("inspect", "Show how the pipeline would read and split your data.", _inspect, bundle=False))
-    inspect.add_argument("--json", action="store_true", help="print every row, as one JSON object a line")
+    printing_rows(inspect)
 
     evaluate = running(over_data(add("evaluate", "Score a bundle on labelled images.", _evaluate)))
     evaluate.add_argument("--json", action="store_true", help="print one JSON object, shaped like metrics.json")
@@ -110,10 +113,14 @@ def _parser() -> argparse.ArgumentParser:
 
     caption = over_images("caption", "Caption images.")
     caption.add_argument("--prompt", help="a question, in place of the bundle's prompt")
-    ask = answering(add("ask", "Answer a table of questions about images.", _ask))
+    ask = running(printing_rows(add("ask", "Answer a table of questions about images.", _ask)))
     ask.add_argument("table", type=Path, metavar="TABLE", help="with the columns image and question")
     ask.add_argument("--images", type=Path, metavar="DIR", help="the images, if they are not beside it")
-    for command in (caption, ask):
+    serve = running(add("serve", "Answer over HTTP: OpenAI's chat completions, or /v1/classify.", _serve))
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on; by default, this machine only")
+    serve.add_argument("--port", type=int, default=8000, metavar="N", help="by default 8000; 0 takes a free one")
+    serve.add_argument("--queue", type=int, metavar="N", help="the most requests under way; by default 64")
+    for command in (caption, ask, serve):
         command.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
         command.add_argument("--beams", type=int, help="1 is greedy")
         command.add_argument("--max-tokens", type=int, metavar="N", help="the most tokens in an answer")
@@ -128,20 +135,28 @@ def _parser() -> argparse.ArgumentParser:
     teach.add_argument("--label", required=True, metavar="NAME", help="their class")
     teach.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write the new bundle")
 
-    export = add("export", "Write a captioner as a folder that transformers loads without bridgelib.", _export)
-    export.add_argument("folder", type=Path, metavar="OUT")
+    pack = add("pack", "Copy a bundle with the frozen weights that it needs, for an offline machine.", _pack)
+    pack.add_argument("out", type=Path, metavar="OUT", help="a new folder")
+    pack.add_argument("--text-tower", action="store_true", help="keep the encoder's text tower, for new class names")
+
+    export = add("export", "Write a captioner for transformers, or a classifier as one ONNX file.", _export)
+    export.add_argument("out", type=Path, metavar="OUT", help="a new folder, or a new .onnx file")
     export.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
 
     log = add("log", "Log a bundle as an MLflow model, and print its URI.", _log)
     log.add_argument("--name", help="register it under this name")
-    for command in (caption, ask, evaluate, log):
+    for command in (caption, ask, serve, evaluate, log):
         command.add_argument("--trust-remote-code", action="store_true", help="let the language model run its own code")
     return parser
 
 
+def _require_extra(extra: str, *packages: str) -> None:
+    if missing := [package for package in packages if not find_spec(package)]:
+        raise BridgeError(f"This needs {' and '.join(missing)}. Install bridgelib[{extra}].")
+
+
 def _require_pipeline() -> None:
-    if not find_spec("dvc"):
-        raise BridgeError("This needs the pipeline's packages. Install bridgelib[pipeline].")
+    _require_extra("pipeline", "dvc")
 
 
 def _init(options: argparse.Namespace) -> None:
@@ -172,7 +187,7 @@ def _inspect(options: argparse.Namespace) -> None:
     from bridgelib.data.inspection import inspect
 
     task = "captions" if options.captions else "classes"
-    for line in inspect(task, getattr(options, task), options.settings, as_json=options.json):
+    for line in inspect(task, getattr(options, task), options.settings, as_json=options.json, as_csv=options.csv):
         print(line)
 
 
@@ -232,10 +247,31 @@ def _add(options: argparse.Namespace) -> None:
     Classifier.load(options.model).add(options.label, options.images).save(options.out)
 
 
-def _export(options: argparse.Namespace) -> None:
-    from bridgelib.inference.export.folder import export_captioner
+def _serve(options: argparse.Namespace) -> None:
+    _require_extra("serve", "fastapi", "uvicorn")
+    from bridgelib.inference.serving.program import serve
 
-    export_captioner(options.model, options.folder, low=None if options.tokens is None else options.tokens == "low")
+    serve(options)
+
+
+def _pack(options: argparse.Namespace) -> None:
+    from bridgelib.inference.packing import pack_bundle
+
+    pack_bundle(options.model, options.out, text_tower=options.text_tower)
+
+
+def _export(options: argparse.Namespace) -> None:
+    from bridgelib.inference.bundle import CAPTIONER, kind_of
+
+    if kind_of(options.model) == CAPTIONER:
+        from bridgelib.inference.export.folder import export_captioner
+
+        export_captioner(options.model, options.out, low=None if options.tokens is None else options.tokens == "low")
+    else:
+        _require_extra("onnx", "onnxscript", "onnxruntime")
+        from bridgelib.inference.export.onnx_file import export_classifier
+
+        export_classifier(options.model, options.out)
 
 
 def _log(options: argparse.Namespace) -> None:

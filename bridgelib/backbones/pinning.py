@@ -59,6 +59,10 @@ class Backbone:
             raise BridgeError(f"The folder {self.id} does not hold the files of {self}. Put them back, or train again.")
         return folder
 
+    def read_from(self, copy: Path) -> None:
+        """From now on, this object takes its files from `copy`. The model that it names stays the same."""
+        vars(self)["folder"] = copy
+
     @property
     def model_type(self) -> str:
         return str(self.json_file("config.json").get("model_type"))
@@ -96,9 +100,15 @@ class Backbone:
         return model.eval().requires_grad_(False)
 
 
+def model_files(folder: Path, files: Files | None = None) -> list[str]:
+    """The names of those that loading it can read."""
+    listing = (files or Files()).listing(folder)
+    return [name for name in listing if any(fnmatchcase(name, pattern) for pattern in _MODEL_FILES)]
+
+
 def folder_revision(folder: Path, files: Files | None = None) -> str:
     files = files or Files()
-    names = [name for name in files.listing(folder) if any(fnmatchcase(name, pattern) for pattern in _MODEL_FILES)]
+    names = model_files(folder, files)
     if "config.json" not in names:
         raise BridgeError(f"{folder} is not a model folder: it has no config.json.")
     return _FOLDER_REVISION + digest({name: files.content_hash(folder / name) for name in names})

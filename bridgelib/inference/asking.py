@@ -1,13 +1,13 @@
 """`bridgelib ask`: answer a table of images and questions."""
 
 import argparse
-import sys
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bridgelib.captioning.turns import Question
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.output import print_error
 from bridgelib.data.checks import row_fault, storable
 from bridgelib.data.record import Reading, Record
 from bridgelib.data.settings import DataSettings
@@ -28,14 +28,14 @@ def print_table(options: argparse.Namespace) -> int:
             (row.image, ({"question": row.question, "answer": answer}, f"{row.question}  {answer}"))
             for row, answer in zip(usable, captioner.answer_each(asked, **decoding), strict=True)
         )
-        return print_rows(rows, [row.image for row in source.records], as_json=options.json)
+        return print_rows(rows, [row.image for row in source.records], options)
 
 
 def _usable(source: Source) -> list[Record]:
     readable, usable = cache(is_readable), []
     for record in source.records:
         if fault := row_fault(record, source):
-            print(f"bridgelib: {storable(fault)}", file=sys.stderr)
+            print_error(storable(fault))
         elif readable(Path(str(record.path))):
             usable.append(record)
     return usable

@@ -40,3 +40,11 @@ def kind_of(folder: Path) -> Format:
     kind = CLASSIFIER if (folder / ADAPTER_FILE).exists() else CAPTIONER
     read_manifest(kind, folder)
     return kind
+
+
+def frozen_models(folder: Path) -> dict[str, Backbone]:
+    """A bundle's `encoder`, and a captioner's `lm`."""
+    manifest = read_manifest(kind := kind_of(folder), folder)
+    if kind == CLASSIFIER:
+        return {"encoder": Backbone(**manifest["encoder"]["backbone"])}
+    return {role: Backbone(**manifest[role]) for role in ("encoder", "lm")}

@@ -17,11 +17,11 @@ from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.core.errors import BridgeError
-from bridgelib.core.images import ImageSource
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.inference.bundle import CAPTIONER, read_manifest, write_captioner_manifest
-from bridgelib.inference.inputs import Images, each_image
+from bridgelib.inference.inputs import AnyImage, Images, as_image, each_image
+from bridgelib.inference.packing import with_packed_files
 
 
 class Options(TypedDict, total=False):
@@ -37,8 +37,10 @@ def load_bundle(
 ) -> tuple[CaptionModel, DecodeSettings, bool]:
     """The model, how it decodes, and whether it uses low-token mode."""
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
-    lm = LanguageModel.load(connector.lm, runtime, trust_remote_code=trust_remote_code)
-    return CaptionModel.load(folder, lm), DecodeSettings(**manifest["decode"]), manifest["low"]
+    lm = LanguageModel.load(with_packed_files(connector.lm, folder), runtime, trust_remote_code=trust_remote_code)
+    model = CaptionModel.load(folder, lm)
+    with_packed_files(model.paired.encoder.backbone, folder)
+    return model, DecodeSettings(**manifest["decode"]), manifest["low"]
 
 
 class Captioner:
@@ -75,7 +77,7 @@ class Captioner:
         beams: int | None = None,
         max_tokens: int | None = None,
     ) -> list[str]:
-        """A caption for each path or PIL image, and for each image in a folder. None keeps the bundle's setting.
+        """A caption for each image, and for each one in a folder. None keeps the bundle's setting.
 
         `prompt` is a question for all of the images, or a list with one for each.
         """
@@ -96,7 +98,7 @@ class Captioner:
 
     def ask(
         self,
-        image: ImageSource,
+        image: AnyImage,
         question: str,
         history: Iterable[Sequence[str]] | None = None,
         **options: Unpack[Options],
@@ -105,12 +107,12 @@ class Captioner:
         earlier: Any = tuple(turn if isinstance(turn, str | dict) else tuple(turn) for turn in history or ())
         return next(self.answer_each([(image, Question(question, earlier))], **options))
 
-    def answer_each(self, asked: Sequence[tuple[ImageSource, Question]], **options: Unpack[Options]) -> Iterator[str]:
+    def answer_each(self, asked: Sequence[tuple[AnyImage, Question]], **options: Unpack[Options]) -> Iterator[str]:
         """In order. An image is encoded and read once for all its questions, wherever they stand."""
         places: dict[Hashable, list[int]] = defaultdict(list)
         for place, (image, question) in enumerate(asked):
             self._checked(question)
-            places[image if isinstance(image, Hashable) else id(image)].append(place)
+            places[image if isinstance(image, str | bytes | Path) else id(image)].append(place)
         groups = ((asked[own[0]][0], [asked[place][1] for place in own]) for own in places.values())
         waiting, due = {}, 0
         for place, answer in zip(chain(*places.values()), self._answers(groups, **options), strict=True):
@@ -132,7 +134,7 @@ class Captioner:
 
     def _answers(
         self,
-        asked: Iterable[tuple[ImageSource, Sequence[Question]]],
+        asked: Iterable[tuple[AnyImage, Sequence[Question]]],
         low: bool | None = None,
         beams: int | None = None,
         max_tokens: int | None = None,
@@ -140,7 +142,7 @@ class Captioner:
         given = {key: value for key, value in {"beams": beams, "max_tokens": max_tokens}.items() if value is not None}
         decode, low = replace(self.decode, **given), self.low if low is None else low
         for_images, for_questions = tee(asked)
-        features = self.encoder.encode(image for image, _ in for_images)
+        features = self.encoder.encode(as_image(image) for image, _ in for_images)
         pairs = zip(features, (questions for _, questions in for_questions), strict=True)
         for batch in question_batches(pairs, batch_size(self.model, decode)):
             yield from answer_batch(self.model, batch, decode, low=low)

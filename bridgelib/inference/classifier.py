@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.inputs import Images, each_image
 
 PathLike = str | os.PathLike[str]
+_REMEMBERED_NAMES = 2048  # A server's clients can name new classes without end.
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,23 @@ class Prediction:
         """For a line of JSON or a row of a table."""
         return {} if self.novelty is None else {"novelty": self.novelty, "unlike_any_shot": self.unlike_any_shot}
 
+    def fields(self, top_k: int = 1) -> dict[str, Any]:
+        """As `bridgelib classify --json` prints them."""
+        top = {"top": [{"label": label, "score": score} for label, score in self.top]} if top_k > 1 else {}
+        return {"label": self.label, "score": self.score} | top | self.novelty_fields()
+
+
+def listed_classes(text: str) -> list[str]:
+    """From "cat, dog"."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
 
 class Classifier:
     def __init__(self, bundle: ClassifierBundle, runtime: Runtime) -> None:
         bundle.anchors.require_encoder(bundle.encoder.backbone)
         self.bundle, self._runtime = bundle, runtime
         self.encoder = VisionEncoder(bundle.encoder, runtime)
-        self._vectors = dict(zip(bundle.anchors.labels, bundle.anchors.vectors, strict=True))
+        self._new_vectors: dict[str, np.ndarray] = {}  # the most recently used come last
 
     @classmethod
     def load(cls, folder: PathLike, *, device: str = "auto", precision: str = "auto") -> "Classifier":
@@ -83,7 +95,7 @@ class Classifier:
         (name,) = readable_names([label := label.strip()])
         label, sources = matching_labels({label: name}, anchors.names).get(label, label), list(each_image(images))
         shots = [image.pooled for image in self.encoder.encode(sources, steady=True)]
-        if not shots and (images not in ((), []) or label in anchors.names):
+        if not shots and (label in anchors.names or not isinstance(images, list | tuple) or images):
             raise BridgeError(f'There are no images to add to "{label}".')
         new = None if label in anchors.names else self._vectors_of([label])
         if new is not None:
@@ -95,14 +107,16 @@ class Classifier:
         return self
 
     def classify(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> list[Prediction]:
-        """A prediction for each path or PIL image, and for each image in a folder. `classes` may hold new names."""
+        """A prediction for each image, and for each one in a folder. `classes` may hold new names."""
         return list(self.stream(images, classes, top_k=top_k))
 
     def stream(self, images: Images, classes: Sequence[str] | None = None, *, top_k: int = 1) -> Iterator[Prediction]:
         """As `classify`, holding one batch at a time."""
         require_at_least("top_k", top_k, 1)
         if classes is not None and (
-            isinstance(classes, str) or not classes or not all(name.strip() for name in classes)
+            isinstance(classes, str)
+            or not len(classes)
+            or not all(isinstance(name, str) and name.strip() for name in classes)
         ):
             raise BridgeError(f"classes is {classes!r}; expected a list of names.")
         model, own = self.bundle.model, self.bundle.anchors.labels
@@ -122,12 +136,20 @@ class Classifier:
             yield Prediction(*top[0], top, novelty, flagged)
 
     def _vectors_of(self, labels: list[str]) -> np.ndarray:
-        if new := [label for label in labels if label not in self._vectors]:
-            names, own = dict(zip(new, readable_names(new), strict=True)), self.bundle.anchors
+        own, remembered = self.bundle.anchors, self._new_vectors
+        vectors = dict(zip(own.labels, own.vectors, strict=True))
+        others = [label for label in labels if label not in vectors]
+        vectors |= {label: remembered.pop(label) for label in others if label in remembered}
+        if new := [label for label in others if label not in vectors]:
+            names = dict(zip(new, readable_names(new), strict=True))
             anchors = Anchors.of(names, own.templates, own.encoder, self._text_encoder.encode)
-            self._vectors.update(zip(new, anchors.vectors, strict=True))
-        return np.stack([self._vectors[label] for label in labels])
+            vectors.update(zip(new, map(np.copy, anchors.vectors), strict=True))
+        remembered |= {label: vectors[label] for label in others}
+        self._new_vectors = dict(list(remembered.items())[-_REMEMBERED_NAMES:])
+        return np.stack([vectors[label] for label in labels])
 
     @cached_property
     def _text_encoder(self) -> TextEncoder:
+        if self.bundle.pack:
+            self.bundle.pack.require_text_tower()
         return TextEncoder(self.encoder.spec.backbone, self._runtime)

@@ -12,6 +12,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import RESTORE, DamagedFile, write_bytes
 from bridgelib.data.fingerprints import Fingerprints
 from bridgelib.inference.bundle import ADAPTER_FILE, ANCHORS_FILE, CARD, CLASSIFIER, HEAD_FILE, MANIFEST, read_manifest
+from bridgelib.inference.packing import Pack
 
 _CLASSES_HEADING = "\n## Classes\n"
 
@@ -23,6 +24,7 @@ class ClassifierBundle:
     encoder: EncoderSpec
     card: str = ""  # where it came from; the card's list of classes is written from the model
     fingerprints: Fingerprints = field(default_factory=Fingerprints.unknown)
+    pack: Pack | None = None
 
     @classmethod
     def load(cls, folder: Path) -> "ClassifierBundle":
@@ -34,7 +36,9 @@ class ClassifierBundle:
             raise DamagedFile(f"In {folder}, {HEAD_FILE} and {ANCHORS_FILE} have different classes. {RESTORE}")
         card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
         encoder = EncoderSpec.from_fields(manifest["encoder"])
-        return cls(model, anchors, encoder, card.partition(_CLASSES_HEADING)[0], Fingerprints.load(folder))
+        if pack := Pack.of(folder):
+            pack.supply(encoder.backbone)
+        return cls(model, anchors, encoder, card.partition(_CLASSES_HEADING)[0], Fingerprints.load(folder), pack)
 
     @property
     def head(self) -> FewShotHead:
@@ -51,6 +55,8 @@ class ClassifierBundle:
         self.anchors.save(folder / ANCHORS_FILE)
         self.fingerprints.save(folder)
         write_bytes(folder / CARD, (self.card + _classes_section(head, self.anchors.labels)).encode())
+        if self.pack:
+            self.pack.copy_to(folder)
         CLASSIFIER.save_json(folder / MANIFEST, {"encoder": asdict(self.encoder), "head": True})
 
 

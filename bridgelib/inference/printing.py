@@ -1,7 +1,6 @@
 """What `bridgelib caption` and `bridgelib classify` print."""
 
 import argparse
-import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
@@ -10,11 +9,12 @@ from typing import Any
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.images import UnreadableImage, load_image
+from bridgelib.core.output import csv_lines, json_line, print_error, printable
 from bridgelib.core.progress import progress
 from bridgelib.core.runtime import take_over_process
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.inference.captioner import Captioner, Options
-from bridgelib.inference.classifier import Classifier
+from bridgelib.inference.classifier import Classifier, listed_classes
 from bridgelib.inference.inputs import each_image
 
 Answer = tuple[dict[str, Any], str]  # a row's JSON fields, and its line of text
@@ -33,7 +33,7 @@ def print_answers(options: argparse.Namespace) -> int:
     return print_rows(
         ((str(path), answer) for answer, path in zip(answers, named, strict=True)),
         list(map(str, paths)),
-        as_json=options.json,
+        options,
     )
 
 
@@ -41,25 +41,45 @@ def settle_device(options: argparse.Namespace) -> None:
     options.device = take_over_process(RuntimeSettings(options.device, options.precision)).device.type
 
 
-def print_rows(rows: Iterable[tuple[str, Answer]], images: Sequence[str], *, as_json: bool) -> int:
+def print_rows(rows: Iterable[tuple[str, Answer]], images: Sequence[str], options: argparse.Namespace) -> int:
     """`images` has a name for each row that was asked for. Returns 1 if some did not come."""
-    width, answered = max(map(len, images)), 0
+    answered = 0
+
+    def counted() -> Iterator[tuple[str, Answer]]:
+        nonlocal answered
+        for row in rows:
+            yield row
+            answered += 1
+            bar.update()
+
     with progress("Answering", "row", total=len(images)) as bar:
-        for image, (fields, text) in rows:
+        for line in _lines(counted(), max(len(printable(image)) for image in images), options):
             if sys.stdout.isatty():
                 bar.clear()
-            line = json.dumps({"image": image} | fields, ensure_ascii=False)
-            print(line if as_json else f"{image:{width}}  {' '.join(text.splitlines())}", flush=True)
-            bar.update()
-            answered += 1
+            print(line, flush=True)
     return int(answered < len(images))
+
+
+def _lines(rows: Iterable[tuple[str, Answer]], width: int, options: argparse.Namespace) -> Iterable[str]:
+    if options.json:
+        return (json_line({"image": image} | fields) for image, (fields, _) in rows)
+    if options.csv:
+        return csv_lines({"image": image} | _in_columns(fields) for image, (fields, _) in rows)
+    return (f"{printable(image):{width}}  {printable(' '.join(text.splitlines()))}" for image, (_, text) in rows)
+
+
+def _in_columns(fields: dict[str, Any]) -> dict[str, Any]:
+    """The classes after the best become label_2, score_2 and so on."""
+    runners_up = enumerate(fields.get("top", [])[1:], 2)
+    columns = {f"{key}_{rank}": value for rank, own in runners_up for key, value in own.items()}
+    return {key: value for key, value in fields.items() if key != "top"} | columns
 
 
 def is_readable(path: Path) -> bool:
     try:
         load_image(path, least_side=1)
     except UnreadableImage as error:
-        print(f"bridgelib: {error}", file=sys.stderr)
+        print_error(error)
         return False
     return True
 
@@ -84,9 +104,7 @@ def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
 
 def _classes(options: argparse.Namespace, images: Iterable[Path]) -> Answers:
     classifier = Classifier.load(options.model, device=options.device, precision=options.precision)
-    classes = None if options.classes is None else [name.strip() for name in options.classes.split(",") if name.strip()]
+    classes = None if options.classes is None else listed_classes(options.classes)
     for prediction in classifier.stream(images, classes, top_k=options.top_k):
-        top = [{"label": label, "score": score} for label, score in prediction.top]
-        fields = top[0] | {"top": top} if options.top_k > 1 else top[0]
         text = "  ".join(f"{label} {score:.0%}" for label, score in prediction.top)
-        yield fields | prediction.novelty_fields(), text + "  (unlike any shot)" * bool(prediction.unlike_any_shot)
+        yield prediction.fields(options.top_k), text + "  (unlike any shot)" * bool(prediction.unlike_any_shot)
