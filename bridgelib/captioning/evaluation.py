@@ -11,6 +11,7 @@ from torch.nn import functional
 from bridgelib.captioning.accuracy import accuracy, by_question, with_intervals
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.baselines import blind_answers, nearest_answers
+from bridgelib.captioning.blind import cross_validated_blind_answers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.questions import has_captions, is_short_answer, short_answer_share
@@ -38,7 +39,10 @@ def evaluate_captioner(
     max_tokens: int | None = None,
     untuned: Callable[[], CaptionModel] | None = None,
 ) -> dict[str, Any]:
-    """Losses are on val, and the rest on test, else on val. Each token mode is scored, and the `untuned` start too."""
+    """Losses are on val, and the rest on test, else on val. Each token mode is scored, and the `untuned` start too.
+
+    A corpus of test rows alone gets its losses on those, in the main mode, and has no nearest training photo.
+    """
     scored, train = corpus.texts_of(corpus.scored_split), corpus.texts_of("train")
     rows: dict[Item, list[TextRow]] = defaultdict(list)
     for row in scored:
@@ -47,8 +51,8 @@ def evaluate_captioner(
     captions = {item: references[item] for item in rows if short_answer_share(rows[item]) < 0.5}
     questions = {item: references[item] for item in rows if item[1].text}
 
-    modes = ("full", "low") if model.connector.has_low_mode else ("full",)
-    val = CaptionSet(model, store, corpus.texts_of("val"), max_tokens)
+    modes = ("full", "low") if model.connector.has_low_mode and train else (main_mode,)
+    val = CaptionSet(model, store, corpus.texts_of("val") or scored, max_tokens)
     systems = {mode: _losses(val, low=mode == "low") for mode in modes}
     said = {mode: _answers(model, store, references, decode, mode) for mode in modes}
     if untuned:
@@ -63,15 +67,16 @@ def evaluate_captioner(
 
     if captions and has_captions(scored):
         long_ones = [row for row in train if not is_short_answer(row)] or train
-        nearest = nearest_answers(store, long_ones, [(image, question.text) for image, question in captions])
-        for name, answers in (said | {"nearest_photo": dict(zip(captions, nearest, strict=True))}).items():
+        asked = [(image, question.text) for image, question in captions]
+        nearest = dict(zip(captions, nearest_answers(store, long_ones, asked), strict=True)) if train else None
+        for name, answers in (said | {"nearest_photo": nearest} if nearest else said).items():
             scores, each = _caption_scores(answers, captions, demo=corpus.notes["demo"])
             systems[name] = {key: systems.get(name, {}).get(key, {}) | own for key, own in scores.items()}
             if name == main_mode:
                 results["items"] = _listed(captions, answers, cider=each)
     if questions:
         misled = _answers(model, store, questions, decode, main_mode, _another(image for image, _ in rows))
-        results["answers"] = _answer_scores(said, main_mode, misled, questions, train)
+        results["answers"] = _answer_scores(said, main_mode, misled, questions, _blind(train, scored, questions))
         results["answers"]["mostly_long"] = short_answer_share([row for row in scored if row.question]) < 0.5
     shown = list(dict.fromkeys(image for image, _ in rows))[:_IMAGES_WITH_WORDS]
     return results | {"token_words": {one: nearest_words(model, store, one, low=main_mode == "low") for one in shown}}
@@ -132,11 +137,18 @@ def _caption_scores(answers: Answers, references: References, *, demo: bool) -> 
     return {"metrics": metrics, "intervals": over_items(len(references), scores.summary)}, scores.cider
 
 
+def _blind(train: Sequence[TextRow], scored: Sequence[TextRow], items: Collection[Item]) -> Answers:
+    if train:
+        answers = blind_answers([row for row in train if row.question], [question.text for _, question in items])
+    else:
+        answers = cross_validated_blind_answers(scored, [(image, question.text) for image, question in items])
+    return dict(zip(items, answers, strict=True))
+
+
 def _answer_scores(
-    said: Mapping[str, Answers], main: str, misled: Answers, references: References, train: Sequence[TextRow]
+    said: Mapping[str, Answers], main: str, misled: Answers, references: References, blind: Answers
 ) -> dict[str, Any]:
     images, questions = [image for image, _ in references], [question.text for _, question in references]
-    blind = dict(zip(references, blind_answers([row for row in train if row.question], questions), strict=True))
 
     def scored(answers: Answers) -> np.ndarray:
         return np.array([accuracy(answers[item], texts) for item, texts in references.items()])

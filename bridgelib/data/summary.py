@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
+from bridgelib.core.output import printable
 from bridgelib.data.checks import storable
 from bridgelib.data.copies import about_copies
 from bridgelib.data.corpus import SPLITS, UNLABELLED
@@ -46,7 +47,7 @@ def summary(prepared: Prepared) -> str:
     for title, entries in sections.items():
         more = [f"... and {len(entries) - _MOST_LINES:,} more"] * (len(entries) > _MOST_LINES)
         for number, entry in enumerate(entries[:_MOST_LINES] + more):
-            lines.append(f"{'' if number else title:11}{_printable(entry)}")
+            lines.append(f"{'' if number else title:11}{printable(storable(entry))}")
     return "\n".join(lines)
 
 
@@ -101,11 +102,3 @@ def _disk(prepared: Prepared) -> str:
 
 def _quoted(text: str) -> str:
     return f'"{text[:_LONGEST_TEXT]}{"…" * (len(text) > _LONGEST_TEXT)}"'
-
-
-def _printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(
-        character if character >= " " and not "\x7f" <= character <= "\x9f" else ascii(character)[1:-1]
-        for character in storable(text)
-    )

@@ -37,7 +37,7 @@ def loss_chart(curves: dict[str, list[tuple[int, float]]], unit: str) -> str:
 
 def spectrum_chart(vision: Spectrum, language: Spectrum) -> str:
     axes = _axes("principal axis", "standard deviation")
-    for label, spectrum in (("patch tokens", vision), ("word embeddings", language)):
+    for label, spectrum in (("patches", vision), ("words", language)):
         axes.semilogy(np.arange(len(spectrum.deviations)) + 1, spectrum.deviations, label=label)
     return _finished(axes)
 

@@ -20,6 +20,10 @@ class ClassFindings:
     images: Path  # the folder that the corpus's file names start from
     results: dict[str, Any]
 
+    @property
+    def scored(self) -> int:
+        return sum(one["images"] for one in self.results["classes"])
+
 
 @dataclass(frozen=True)
 class CaptionFindings:
@@ -41,6 +45,8 @@ class Findings:
     classes: ClassFindings | None
     backbones: dict[str, Backbone]
     params: dict[str, Any]
+    # For a bundle that was scored on new data: the files that it was trained on, and how each was known.
+    trained_on: dict[str, str] | None = None
 
     def metrics(self) -> dict[str, Any]:
         found = {}
@@ -53,8 +59,7 @@ class Findings:
                 others = {name: _rounded(system["metrics"]) for name, system in answers["others"].items()}
                 found["answers"] = _rounded(answers["metrics"]) | {"scored": len(answers["items"])} | others
         if self.classes:
-            scored = sum(one["images"] for one in self.classes.results["classes"])
-            found["adapter"] = _rounded(self.classes.results["metrics"]) | {"scored": scored}
+            found["adapter"] = _rounded(self.classes.results["metrics"]) | {"scored": self.classes.scored}
         return found
 
     def write_plots(self, folder: Path) -> None:

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -13,23 +15,21 @@ from bridgelib.core.formats import write_bytes
 from bridgelib.data.copies import about_copies
 from bridgelib.report import figures
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
-from bridgelib.report.verdict import caption_verdict, class_verdict
+from bridgelib.report.terms import Glossary
+from bridgelib.report.verdict import Sentence, counted, interval, verdict
 
 _EXAMPLES = 3
+_WIDEST_MARGIN = 10  # in points. From a few draws, a wider interval says only that they disagree.
 _SYSTEMS = {
-    "full": "Connector, full tokens",
-    "low": "Connector, low tokens",
+    "full": "Full tokens",
+    "low": "Low tokens",
     "untuned": "Untuned start",
-    "nearest_photo": "Nearest training photo",
+    "nearest_photo": "Most similar training photo",
 }
 
 
-def write_page(findings: Findings, path: Path) -> None:
+def write_page(findings: Findings, path: Path, cautions: Sequence[Sentence] = ()) -> None:
     tasks = {name: task for name, task in (("Captions", findings.captions), ("Classes", findings.classes)) if task}
-    verdict = [
-        *(caption_verdict(findings.captions) if findings.captions else ()),
-        *(class_verdict(findings.classes) if findings.classes else ()),
-    ]
     files = cache(lambda name: {image.hash: image.file for image in tasks[name].corpus.images})
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
@@ -40,13 +40,18 @@ def write_page(findings: Findings, path: Path) -> None:
     templates.globals.update(
         figures=figures,
         about_copies=about_copies,
+        new_terms=Glossary().first_used_in,
+        around_commands=re.compile(r"`(bridgelib \w+)`").split,
+        counted=counted,
+        interval=interval,
+        spread_over_draws=_spread_over_draws,
         file=lambda task, image: files(task)[image],
         thumbnail=lambda task, image, side: figures.thumbnail(tasks[task].images / files(task)[image], side),
     )
     page = templates.get_template("page.html").render(
         findings=findings,
         tasks=tasks,
-        verdict=sorted(verdict, key=lambda sentence: sentence.tone != "alarm"),
+        verdict=[*cautions, *verdict(findings)],
         examples=_examples(findings.captions) if findings.captions else {},
         answer_examples=_answer_examples(findings.captions) if findings.captions else {},
         systems=_SYSTEMS,
@@ -58,9 +63,15 @@ def write_page(findings: Findings, path: Path) -> None:
     write_bytes(path, page.encode())
 
 
+def _spread_over_draws(score: dict[str, float]) -> str:
+    mean, margin = score["mean"], score["margin"]
+    return "varies widely" if margin > _WIDEST_MARGIN else interval(max(0, mean - margin), min(100, mean + margin))
+
+
 def _examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
     ranked = sorted(found.results["items"], key=lambda item: -item["cider"])
-    count = max(1, min(_EXAMPLES, len(ranked) // 3))
+    if not (count := min(_EXAMPLES, len(ranked) // 3)):
+        return {"All": ranked}
     middle = (len(ranked) - count) // 2
     return {"Best": ranked[:count], "Typical": ranked[middle : middle + count], "Worst": ranked[-count:]}
 
@@ -72,8 +83,11 @@ def _answer_examples(found: CaptionFindings) -> dict[str, list[dict[str, Any]]]:
     groups = [[answers["items"][place] for place in group["items"]] for group in answers["groups"]]
 
     def firsts(right: bool) -> list[dict[str, Any]]:
-        each = (next((item for item in items if (item["accuracy"] > 50) == right), None) for items in groups)
-        return list(filter(None, each))[: 2 * _EXAMPLES]
+        shown: dict[str, dict[str, Any]] = {}  # by image, so that none comes twice
+        for items in groups:
+            fitting = (item for item in items if (item["accuracy"] > 50) == right and item["image"] not in shown)
+            shown |= {item["image"]: item for item in islice(fitting, 1)}
+        return list(shown.values())[: 2 * _EXAMPLES]
 
     return {"Right": firsts(True), "Wrong": firsts(False)}
 

@@ -100,15 +100,58 @@ def test_the_page_in_a_browser(page, tmp_path, width):
     assert f"red{HOSTILE}" in seen["text"]
 
 
+@pytest.mark.parametrize("term", ["nats", "CIDEr", "BLEU-4", "PORTAL", "GDA", "ow tokens", "ero-shot", "joint H"])
+def test_a_term_is_explained_before_the_next_heading(page, term):
+    body = re.sub(r'src="[^"]*"', "", page.partition("<body>")[2])
+    part = next(part for part in re.split("<h[23]>", body) if term in part)
+    assert any(term in meaning for meaning in re.findall("<dfn>.*?</li>", part))
+    assert len(names := re.findall("<dfn>(.*?)</dfn>", body)) == len(set(names))
+
+
+def written(findings, folder):
+    write_page(findings, folder / "page")
+    return (folder / "page").read_text()
+
+
+def test_no_interval_is_too_wide_to_mean_anything_or_passes_100(findings, tmp_path):
+    found = copy.deepcopy(findings.classes)
+    scores = found.results["methods"]["gda"]["by_shots"]
+    scores["1"], scores["2"] = {"mean": 65.6, "margin": 95.3}, {"mean": 98.7, "margin": 4}
+    page = written(replace(findings, captions=None, classes=found), tmp_path)
+    assert "65.6 <small>varies widely" in page
+    assert "98.7 <small>(94.7 to 100.0)" in page
+
+
+def test_a_system_may_be_absent_or_scored_on_a_sample(findings, tmp_path):
+    found = replace(findings.captions, results=copy.deepcopy(findings.captions.results), curves={}, spectra=None)
+    for systems in (found.results["systems"], found.results["answers"]["others"]):
+        systems["untuned"] = systems.pop("low") | {"images": 3}
+    page = written(replace(findings, captions=found, classes=None), tmp_path)
+    assert "Low tokens" not in page
+    assert page.count("Untuned start <small>on a sample of 3 images") == 2
+    assert sum("on a sample of 3 images" in sentence.detail for sentence in caption_verdict(found)) == 2
+
+
+def test_a_poor_classifier_is_told_what_to_do(findings):
+    found = copy.deepcopy(findings.classes)
+    for own in found.results["classes"]:
+        own.update(images=20, accuracy=30, zero_shot_accuracy=30)
+    found.results["metrics"].update(unlike_any_shot=60, calibration_error=40)
+    details = {sentence.lead: sentence.detail for sentence in class_verdict(found)}
+    assert "merge classes" in details["It gets most images of 4 classes wrong."]
+    assert "bridgelib add" in details["These images differ from the ones that it was trained on."]
+    assert "Add more" in details["Its confidence is a poor guide on these images."]
+
+
 def leads(found):
     return {sentence.lead.partition(",")[0]: sentence.tone for sentence in caption_verdict(found)}
 
 
 def test_a_connector_that_ignores_its_image_is_flagged(findings):
-    assert leads(findings.captions)["The connector uses its image."] == "good"
+    assert leads(findings.captions)["The model uses the image."] == "good"
     blind = copy.deepcopy(findings.captions)
     blind.results["systems"]["full"]["metrics"]["wrong_image_cost"] = 0.01
-    assert leads(blind)["The connector ignores its image"] == "alarm"
+    assert leads(blind)["The model ignores the image"] == "alarm"
 
 
 def test_the_verdict_says_whether_the_image_adds_to_the_answers(world, findings, answerer):
@@ -116,7 +159,7 @@ def test_the_verdict_says_whether_the_image_adds_to_the_answers(world, findings,
     model, corpus = CaptionModel.load(answerer, world.models.lm()), world.questions()
     corpus = replace(corpus, images=[one._replace(split=one.split.replace("test", "val")) for one in corpus.images])
     results = evaluate_captioner(model, corpus, world.store, DecodeSettings(), "full")
-    assert leads(found := replace(findings.captions, results=results))["The image helps it to answer."] == "good"
+    assert leads(found := replace(findings.captions, results=results))["The image helps the model to answer."] == "good"
     assert replace(findings, captions=found).metrics()["answers"].keys() >= {"accuracy_wrong_image", "blind_accuracy"}
 
 
@@ -152,7 +195,7 @@ def test_the_page_shows_calibration_and_the_mislabelled_shot(findings, page, wor
     assert [suspect["image"] for suspect in findings.classes.results["mislabelled"]] == [planted]
     listed = page.partition("<h3>Shots that look mislabelled")[2]
     assert re.search(rf'<img alt="" src="data:image/jpeg[^>]*>\s*<figcaption><bdi>{world.paths[planted].name}<', listed)
-    assert "<th>1 shot</th>" in page.partition("<h3>Calibration")[2]
+    assert "<th>With 1 shot</th>" in page.partition("<h3>Can its scores be trusted")[2]
 
 
 def test_each_scored_image_has_a_row_of_predictions_in_which_no_text_is_a_formula(findings, world, tmp_path):
@@ -171,12 +214,12 @@ def test_metrics_hold_both_token_modes_and_the_transfer_scores(findings):
     assert list(metrics["adapter"]) == [
         "accuracy",
         "zero_shot_accuracy",
+        "calibration_error",
+        "unlike_any_shot",
         "base",
         "new",
         "harmonic_mean",
         "joint_harmonic_mean",
-        "calibration_error",
-        "unlike_any_shot",
         "scored",
     ]
 
