@@ -1,14 +1,20 @@
 """A bundle's model card."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import PureWindowsPath
 from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.formats import Format
 from bridgelib.data.corpus import SPLITS, Corpus
 from bridgelib.inference.bundle import CAPTIONER
+
+_FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n+", re.DOTALL)
+_COMMAND = re.compile(r"\n\n    bridgelib caption .*")
+_QUOTED_PATH = re.compile(r'(?<=[`"])(?:/|~/|[A-Z]:\\)[^`"\n]+')
 
 
 def card_text(
@@ -29,6 +35,7 @@ def card_text(
     if needs_question:
         command += ' --prompt "YOUR QUESTION"'
     lines = [
+        _front_matter("bridgelib", kind, backbones, "adapter"),
         f"# A bridgelib {kind.name}",
         f"\n    bridgelib {command} --model THIS_FOLDER IMAGE_OR_FOLDER...",
         *([f"\nIt was trained further from its parent, {parent}."] if parent else ()),
@@ -45,3 +52,19 @@ def card_text(
         *(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()),
     ]
     return "\n".join([*lines, ""])
+
+
+def card_for_export(card: str, backbones: Mapping[str, Backbone]) -> str:
+    """A captioner's card, for a whole model that may be published. Paths keep only their last part."""
+    text = _COMMAND.sub("", _FRONT_MATTER.sub("", card)).replace("are downloaded on first use", "are in this folder")
+    text = _QUOTED_PATH.sub(lambda path: PureWindowsPath(path[0]).name, text)  # It splits at either kind of slash.
+    return f"{_front_matter('transformers', CAPTIONER, backbones, 'finetune')}\n{text}"
+
+
+def _front_matter(library: str, kind: Format, backbones: Mapping[str, Backbone], relation: str) -> str:
+    """The fields by which the Hugging Face Hub files a model. JSON values are valid YAML."""
+    task = "image-text-to-text" if kind == CAPTIONER else "image-classification"
+    fields: dict[str, Any] = {"library_name": library, "pipeline_tag": task, "tags": ["bridgelib"]}
+    if bases := list(dict.fromkeys(backbone.id for backbone in backbones.values() if not backbone.is_folder)):
+        fields |= {"base_model": bases, "base_model_relation": relation}
+    return "\n".join(["---", *(f"{name}: {json.dumps(value)}" for name, value in fields.items()), "---", ""])

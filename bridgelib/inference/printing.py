@@ -64,11 +64,11 @@ def _lines(rows: Iterable[tuple[str, Answer]], width: int, options: argparse.Nam
     if options.json:
         return (json_line({"image": image} | fields) for image, (fields, _) in rows)
     if options.csv:
-        return csv_lines({"image": image} | _in_columns(fields) for image, (fields, _) in rows)
+        return csv_lines({"image": image} | in_columns(fields) for image, (fields, _) in rows)
     return (f"{printable(image):{width}}  {printable(' '.join(text.splitlines()))}" for image, (_, text) in rows)
 
 
-def _in_columns(fields: dict[str, Any]) -> dict[str, Any]:
+def in_columns(fields: dict[str, Any]) -> dict[str, Any]:
     """The classes after the best become label_2, score_2 and so on."""
     runners_up = enumerate(fields.get("top", [])[1:], 2)
     columns = {f"{key}_{rank}": value for rank, own in runners_up for key, value in own.items()}

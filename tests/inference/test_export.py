@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -6,26 +7,52 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import ModelCard
 
 from bridgelib import BridgeError, Captioner
 from bridgelib.backbones.language.tree import Rows
+from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.turns import Question
 from bridgelib.cli import main
+from bridgelib.inference.bundle import CAPTIONER, CLASSIFIER, frozen_models
+from bridgelib.inference.card import card_text
 from bridgelib.inference.export.folder import export_captioner
 from tests.tiny import picture
 
+QUESTION = "Which <|end|> colour is it?"
 WITHOUT_BRIDGELIB = """
 import json, sys
 sys.modules["bridgelib"] = None
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, pipeline
 
-images, found = sys.argv[1:3], []
-for folder in sys.argv[3:]:
+question, *images = sys.argv[1:4]
+found = []
+for folder in sys.argv[4:]:
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
     model = AutoModelForImageTextToText.from_pretrained(folder, trust_remote_code=True)
-    inputs = processor(images=images, text=["", "Which colour is it?"])
-    texts = processor.batch_decode(model.generate(**inputs), skip_special_tokens=True)
-    found.append([model(**inputs).logits[:, -1].tolist(), [text.rstrip(chr(0xFFFD)).strip() for text in texts]])
+    inputs = processor(images=images, text=["", question])
+    sequences = model.generate(**inputs)
+    texts = processor.batch_decode(sequences, skip_special_tokens=True)
+    assert texts == processor.batch_decode(sequences[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+
+    chats = [
+        [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": text}]}]
+        for image, text in zip(images, ["", question])
+    ]
+    pipe = pipeline("image-text-to-text", folder, trust_remote_code=True)
+    assert texts == [own["generated_text"][-1]["content"] for (own,) in pipe(chats, batch_size=2)]
+    assert texts[1] == pipe(images[1], question, return_full_text=False)[0]["generated_text"]
+
+    chat = chats[0] + [{"role": "assistant", "content": "red"}, {"role": "user", "content": question}]
+    prompt = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=True)[0]
+    whole = processor(images[0], processor.apply_chat_template(chat + [{"role": "assistant", "content": "it is"}]))
+    labels = whole.input_ids.clone()
+    labels[:, : len(prompt)] = -100
+    loss = model(**whole, labels=labels).loss
+    model(**inputs, labels=inputs.input_ids).loss.backward()
+    assert model.connector.first.weight.grad.norm() > 0
+    texts = [text.rstrip(chr(0xFFFD)).strip() for text in texts]
+    found.append([model(**inputs).logits[:, -1].tolist(), texts, loss.item()])
 print(json.dumps(found))
 """
 
@@ -46,15 +73,18 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     for folder, bundle in cases.items():
         assert main(["export", "--model", str(bundle), str(folder)]) == 0
 
-    output = subprocess.check_output([sys.executable, "-c", WITHOUT_BRIDGELIB, *images, *cases], cwd=tmp_path)
-    for bundle, (logits, captions) in zip(cases.values(), json.loads(output), strict=True):
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_BRIDGELIB, QUESTION, *images, *cases], cwd=tmp_path)
+    for bundle, (logits, captions, loss) in zip(cases.values(), json.loads(output), strict=True):
         captioner = Captioner.load(bundle, precision="fp32")
-        for image, question, row, caption in zip(images, ["", "Which colour is it?"], logits, captions, strict=True):
+        for image, question, row, caption in zip(images, ["", QUESTION], logits, captions, strict=True):
             prefix = captioner.model.prefix(*captioner.encoder.encode([image]), Question(question), low=captioner.low)
             np.testing.assert_allclose(
                 row, captioner.model.decoder(len(prefix)).start(Rows.of(prefix[None])).logits[0], atol=5e-3
             )
             assert [caption] == captioner.caption(image, prompt=question)
+        (example,) = captioner.model.prompter.examples([("", QUESTION, "it is", (("", "red"),))])
+        ours = captioner.model.losses(list(captioner.encoder.encode(images[:1])), [example.turns], low=captioner.low)
+        assert loss == pytest.approx(ours.mean().item(), abs=5e-3)
 
 
 def test_export_overwrites_nothing(bundles, tmp_path):
@@ -63,22 +93,21 @@ def test_export_overwrites_nothing(bundles, tmp_path):
         export_captioner(bundles / "captioner", tmp_path)
 
 
-def test_both_bundles_are_registered_and_answer_through_pyfunc(world, bundles, tmp_path, monkeypatch):
-    world.write_captioner(own_code := tmp_path / "own-code", "jais3")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
-    picture(0, "green").save(tmp_path / "a.png")
-    script = f"""
-import mlflow, pandas
-from bridgelib.cli import main
-table = pandas.DataFrame({{"image": [open("a.png", "rb").read()]}})
-for name, images in ("captioner", ["a.png"]), ("classifier", table):
-    main(["log", "--model", {str(bundles)!r} + "/" + name, "--name", name])
-    print(mlflow.pyfunc.load_model(f"models:/{{name}}/1").predict(images).iloc[0, 0])
-assert main(["log", "--model", {str(own_code)!r}]) == 1
-main(["log", "--model", {str(own_code)!r}, "--name", "own", "--trust-remote-code"])
-print(mlflow.pyfunc.load_model("models:/own/1").predict(["a.png"]).iloc[0, 0])
-"""
-    lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
-    assert lines[::2] == ["models:/captioner/1", "models:/classifier/1", "models:/own/1"]
-    assert all("green" in line for line in lines[1::2])
-    assert not list(tmp_path.rglob("*.pkl"))
+def test_an_export_can_be_published(world, bundles, tmp_path):
+    shutil.copytree(bundles / "captioner", tmp_path / "bundle")
+    backbones = frozen_models(tmp_path / "bundle")
+    card = card_text(CAPTIONER, backbones, world.corpus, {"init": str(tmp_path)}, {}, parent=f"`{tmp_path}` at `1`")
+    (tmp_path / "bundle/README.md").write_text(card)
+    export_captioner(tmp_path / "bundle", tmp_path / "out")
+    files = list((tmp_path / "out").iterdir())
+    assert [path.name for path in files if str(tmp_path.parent).encode() in path.read_bytes()] == []
+    assert {path.stat().st_mode for path in files} == {(tmp_path / "bundle/README.md").stat().st_mode}
+    exported = ModelCard.load(tmp_path / "out/README.md")
+    assert (exported.data.library_name, exported.data.pipeline_tag) == ("transformers", "image-text-to-text")
+    assert exported.text.lstrip().startswith("# A bridgelib captioner")
+
+
+def test_a_card_names_its_hub_models_to_the_hub(world):
+    backbones = {"encoder": Backbone("some/encoder", "0" * 40), "language model": world.models.lm().backbone}
+    fields = ModelCard(card_text(CLASSIFIER, backbones, world.corpus, {}, {})).data
+    assert (fields.base_model, fields.pipeline_tag) == (["some/encoder"], "image-classification")

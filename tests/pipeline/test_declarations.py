@@ -77,7 +77,9 @@ def test_packages_hold_no_code_that_would_run_unwatched():
 def test_every_package_that_is_imported_is_watched_or_computes_nothing():
     imported = {name for _, names in read_modules().values() for name in names if "." not in name}
     plumbing = {"dvc", "filelock", "huggingface_hub", "hydra", "mlflow", "omegaconf", "packaging", "pandas", "psutil"}
-    assert imported - sys.stdlib_module_names - COMPUTING.keys() == plumbing | {"threadpoolctl", "tqdm", "yaml"}
+    plumbing |= {"threadpoolctl", "tqdm", "yaml"}
+    in_no_stage = {"fastapi", "onnxruntime", "pydantic", "starlette", "uvicorn"}
+    assert imported - sys.stdlib_module_names - COMPUTING.keys() == plumbing | in_no_stage
 
 
 def test_imports_point_one_way():
@@ -87,7 +89,7 @@ def test_imports_point_one_way():
             own, others = module.split(".")[1], {name.split(".")[1] for name in names if name.startswith("bridgelib.")}
             assert [other for other in others - {own} if rows[other] >= rows[own]] == [], module
             assert own == "pipeline" or not {"dvc", "hydra", "omegaconf", "stages"} & set(names), module
-            assert "mlflow" not in names or own == "pipeline" or module.endswith("pyfunc"), module
+            assert "mlflow" not in names or own == "pipeline" or "export.pyfunc" in module, module
 
 
 def test_nothing_loads_a_pickle():

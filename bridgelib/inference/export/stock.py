@@ -18,18 +18,9 @@ _PROCESSOR_FILES = (
     "vocab.*",
     "merges.txt",
 )
-_USAGE = """
-## With transformers
-
-    from transformers import pipeline
-
-    content = [{{"type": "image", "image": "a.jpg"}}, {{"type": "text", "text": {prompt}}}]
-    print(pipeline("image-text-to-text", THIS_FOLDER)([{{"role": "user", "content": content}}]))
-"""
 
 
-def write_stock_checkpoint(model: CaptionModel, generation: dict[str, Any], folder: Path) -> str:
-    """Returns how to use it, for the model card."""
+def write_stock_checkpoint(model: CaptionModel, generation: dict[str, Any], folder: Path) -> None:
     backbone, stock = model.lm.backbone, as_stock_model(model)
     stock.generation_config.update(**generation, do_sample=False)
     stock.save_pretrained(folder)
@@ -43,4 +34,3 @@ def write_stock_checkpoint(model: CaptionModel, generation: dict[str, Any], fold
         own := json.loads(path.read_bytes())
     ):
         write_json(path, own | {"image_processor": own["image_processor"] | one_view})
-    return _USAGE.format(prompt=json.dumps("YOUR QUESTION" if model.needs_question else model.prompter.text))
