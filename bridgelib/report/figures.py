@@ -78,7 +78,7 @@ def reliability_chart(curves: dict[str, list[dict[str, float]]]) -> str:
     for label, bins in curves.items():
         scores, accuracies, images = np.array([[own["score"], own["accuracy"], own["images"]] for own in bins]).T
         axes.scatter(scores, accuracies, 8 + 200 * images / images.sum(), alpha=0.7, label=label)
-    return _finished(axes)
+    return _finished(axes, outside=True)
 
 
 def _emphasis(name: str, size: float = 1) -> dict[str, Any]:
