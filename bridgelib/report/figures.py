@@ -37,7 +37,7 @@ def loss_chart(curves: dict[str, list[tuple[int, float]]], unit: str) -> str:
 
 def spectrum_chart(vision: Spectrum, language: Spectrum) -> str:
     axes = _axes("principal axis", "standard deviation")
-    for label, spectrum in (("patch tokens", vision), ("word embeddings", language)):
+    for label, spectrum in (("patches", vision), ("words", language)):
         axes.semilogy(np.arange(len(spectrum.deviations)) + 1, spectrum.deviations, label=label)
     return _finished(axes)
 
@@ -78,7 +78,7 @@ def reliability_chart(curves: dict[str, list[dict[str, float]]]) -> str:
     for label, bins in curves.items():
         scores, accuracies, images = np.array([[own["score"], own["accuracy"], own["images"]] for own in bins]).T
         axes.scatter(scores, accuracies, 8 + 200 * images / images.sum(), alpha=0.7, label=label)
-    return _finished(axes)
+    return _finished(axes, outside=True)
 
 
 def _emphasis(name: str, size: float = 1) -> dict[str, Any]:
