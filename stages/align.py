@@ -38,7 +38,7 @@ def main(settings: Settings, job: Job) -> None:
             store,
             texts,
             settings.align,
-            lows=(False, True) if settings.train.mixed_modes else (settings.connector.low,),
+            lows=settings.train.modes(low=settings.connector.low),
             seed=settings.seed,
             callbacks=callbacks,
         )

@@ -13,7 +13,9 @@ from bridgelib.inference.card import card_text
 from bridgelib.inference.training_images import write_captioner_fingerprints
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, stage
-from bridgelib.pipeline.start import BUNDLE, Start, bundle_folder
+from bridgelib.pipeline.start import bundle_folder
+from bridgelib.inference.start import Start
+from bridgelib.inference.captioner_files import Training, write_history, write_manifest
 from bridgelib.report.results import load_curves
 
 
@@ -30,27 +32,12 @@ class Settings:
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    encoder, lm, start = (
-        EncoderSpec.load(paths.CAPTION_ENCODER).backbone,
-        Backbone.load(paths.LM),
-        Start.load(paths.START),
-    )
+    encoder, lm = EncoderSpec.load(paths.CAPTION_ENCODER).backbone, Backbone.load(paths.LM)
+    corpus, curves = Corpus.load(paths.CAPTION_CORPUS), load_curves(paths.TRAIN_CURVE, paths.LORA_CURVE)
     shutil.copytree(paths.TUNED, paths.CAPTIONER)
-    write_captioner_manifest(paths.CAPTIONER, encoder, lm, settings.decode, low=settings.connector.low)
-    corpus, parent = Corpus.load(paths.CAPTION_CORPUS), bundle_folder(settings.init) if start.kind == BUNDLE else None
-    write_captioner_fingerprints(paths.CAPTIONER, corpus, parent)
-    curves = load_curves(paths.TRAIN_CURVE, paths.LORA_CURVE)
-    validations = curves.get("lora_val_loss") or curves.get("val_loss")
-    card = card_text(
-        CAPTIONER,
-        {"encoder": encoder, "language model": lm},
-        corpus,
-        job.params,
-        {"val_loss": min(loss for _, loss in validations)} if validations else {},
-        parent=None if start.is_fresh else f"`{start.id}` at `{start.revision}`",
-        needs_question=needs_question(paths.CAPTIONER),
-    )
-    write_bytes(paths.CAPTIONER / CARD, card.encode())
+    write_manifest(paths.CAPTIONER, encoder, lm, settings.decode, low=settings.connector.low)
+    training = Training(corpus, Start.load(paths.START), bundle_folder(settings.init), job.params, curves)
+    write_history(paths.CAPTIONER, encoder, lm, training)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
-from bridgelib.pipeline.start import Start
+from bridgelib.inference.start import Start
 from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CAPTION_RESULTS
 

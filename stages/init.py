@@ -11,7 +11,9 @@ from bridgelib.captioning.statistics.spectrum import Spectrum
 from bridgelib.core.formats import OFF, Format
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage
-from bridgelib.pipeline.start import BUNDLE, Start, bundle_folder
+from bridgelib.pipeline.start import bundle_folder
+from bridgelib.inference.start import Start
+from bridgelib.inference.pairing import write_untuned
 
 
 @dataclass
@@ -31,11 +33,7 @@ def main(settings: Settings, job: Job) -> Metrics:
         connector.save(paths.INITIAL_CONNECTOR)
         return {"parameters": sum(weight.numel() for weight in connector.module.parameters())}
 
-    if start.kind == BUNDLE:
-        for weights in bundle_folder(settings.init).glob("*.safetensors"):
-            shutil.copyfile(weights, paths.UNTUNED / weights.name)
-    else:
-        untuned_captioner(Backbone.load(paths.LM), settings.prompt.text).save(paths.UNTUNED)
+    write_untuned(start, bundle_folder(settings.init), Backbone.load(paths.LM), settings.prompt.text, paths.UNTUNED)
     Format(OFF, 1).save_arrays(paths.INITIAL_CONNECTOR, {}, {})
     return None
 

@@ -6,7 +6,8 @@ from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.language import language_spectrum
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.pipeline import paths
-from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.presets import project_presets
+from bridgelib.backbones.presets import preset_named
 from bridgelib.pipeline.stage import Job, Metrics, stage
 from bridgelib.pipeline.steps.language import load_lm
 
@@ -22,7 +23,8 @@ class Settings:
 @stage
 def main(settings: Settings, job: Job) -> Metrics:
     lm = load_lm(settings, job)
-    spectrum = language_spectrum(lm, settings.statistics.rank, Preset.named("lm", settings.lm).min_row_norm)
+    preset = preset_named(project_presets(), "lm", settings.lm)
+    spectrum = language_spectrum(lm, settings.statistics.rank, preset.min_row_norm)
     spectrum.save(paths.LANGUAGE_STATS)
     return {"rank": len(spectrum.deviations), "mean_norm": spectrum.mean_norm}
 

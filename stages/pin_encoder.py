@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec, require_siglip
 from bridgelib.pipeline import paths
-from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.presets import project_presets
+from bridgelib.backbones.presets import preset_named
 from bridgelib.pipeline.stage import Job, stage
 
 
@@ -17,7 +18,7 @@ class Settings:
 
 @stage
 def main(settings: Settings, job: Job) -> None:
-    require_siglip(backbone := Preset.named("encoder", settings.encoder).pin())
+    require_siglip(backbone := preset_named(project_presets(), "encoder", settings.encoder).pin())
     EncoderSpec.of(backbone, settings.features).backbone.save(paths.ENCODER)
 
 

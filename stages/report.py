@@ -8,7 +8,7 @@ from bridgelib.pipeline import paths
 from bridgelib.pipeline.inputs import images_folder
 from bridgelib.pipeline.params import Params
 from bridgelib.pipeline.stage import Job, stage
-from bridgelib.pipeline.start import Start
+from bridgelib.inference.start import Start
 from bridgelib.report import results
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page

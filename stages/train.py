@@ -6,14 +6,14 @@ from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import ConnectorSettings, PromptSettings, TrainSettings
-from bridgelib.captioning.training.captions import train_captioner
+from bridgelib.captioning.training.frozen import train_frozen
 from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
-from bridgelib.pipeline.start import Start
+from bridgelib.inference.start import Start
 from bridgelib.pipeline.steps.language import load_lm, pass_on
 from bridgelib.report.results import CURVE
 
@@ -41,18 +41,9 @@ def main(settings: Settings, job: Job) -> None:
         model.learn_prompt(settings.prompt.learned)
     if settings.train.epochs:
         corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
-        train, val = (
-            CaptionSet(model, store, corpus.texts_of(split), settings.train.max_tokens) for split in ("train", "val")
-        )
-        curves = train_captioner(
-            train,
-            val,
-            settings.train,
-            low=settings.connector.low,
-            seed=settings.seed,
-            callbacks=Callbacks(job.log, job.checkpoint),
-            keeps_start=not fresh,
-        ).curves("train")
+        low, callbacks = settings.connector.low, Callbacks(job.log, job.checkpoint)
+        state = train_frozen(model, corpus, store, settings.train, low=low, seed=settings.seed, callbacks=callbacks)
+        curves = state.curves("train")
     if job.ranks.is_main:
         model.save(paths.TRAINED)
         CURVE.save_json(paths.TRAIN_CURVE, curves)

@@ -1,6 +1,9 @@
 """Answer many questions, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from bridgelib.captioning import reranking
+from bridgelib.captioning.decoding import candidates
 from typing import TypeVar
 
 from bridgelib.backbones.encoder.spec import Encoded
@@ -42,4 +45,11 @@ def answer_batch(
     model: CaptionModel, batch: Sequence[tuple[Encoded, Question]], decode: DecodeSettings, *, low: bool
 ) -> list[str]:
     with if_out_of_memory(f"Lower decode.batch_size (--batch-size), which is {batch_size(model, decode)}."):
-        return model.answer([image for image, _ in batch], [question for _, question in batch], decode, low=low)
+        if not decode.rerank:
+            return [own[0].text for own in candidates(model, batch, decode, low=low)]
+        found = candidates(model, batch, replace(decode, beams=max(decode.beams, reranking.BEAMS)), low=low)
+        # The text tower knows captions. An answer that names what is easiest to see need not be the right one.
+        return [
+            model.reranker.best(image.pooled, own) if question.text in ("", model.prompter.text) else own[0].text
+            for (image, question), own in zip(batch, found, strict=True)
+        ]

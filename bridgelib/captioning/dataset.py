@@ -9,10 +9,14 @@ from torch import Tensor
 from bridgelib.backbones.language.budget import tokens_at_once
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.questions import has_captions
-from bridgelib.captioning.turns import measure
+from bridgelib.captioning.turns import Turn, measure
+from bridgelib.backbones.encoder.spec import Encoded
+from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.core.progress import progress
 from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.store import FeatureStore
+
+_SAMPLED_EXAMPLES = 8
 
 
 class CaptionSet:
@@ -28,7 +32,7 @@ class CaptionSet:
         self.model, self.store, self.max_tokens = model, store, max_tokens or tokens_at_once(model.lm)
         self.examples, self.has_captions = model.prompter.examples(texts), has_captions(texts)
         prefixes = [
-            model.prompter.prefix_length(model.connector.token_grid(store.grid(example.image)))
+            model.prompter.prefix_length(model.paired.token_count(store.grid(example.image)))
             for example in self.examples
         ]
         sequences, rows = np.array(
@@ -55,10 +59,23 @@ class CaptionSet:
             yield remaining[start : start + count]
             start += count
 
-    def losses(self, members: Sequence[int], *, low: bool, shown: Sequence[str] | None = None) -> Tensor:
+    @torch.no_grad()
+    def shortlist(self) -> Shortlist | None:
+        """For training on this set. None where it would save little, or the model's head cannot be replaced."""
+        model, head = self.model, self.model.lm.model.get_output_embeddings()
+        ids = {token for example in self.examples for turn in example.turns for token in turn.answer}
+        used = torch.tensor(sorted(ids), device=model.lm.runtime.device)
+        if not (model.scorer(1, 1).shortcuts.picks_logits and Shortlist.pays(head, used)):
+            return None
+        sample = self.passes(range(0, len(self), -(-len(self) // _SAMPLED_EXAMPLES)))
+        logits = (model.logits(*self._inputs(members), low=False) for members in sample)
+        return Shortlist(head, used, torch.stack([own.softmax(-1).float().sum(0) for own in logits]).sum(0))
+
+    def losses(
+        self, members: Sequence[int], *, low: bool, shown: Sequence[str] | None = None, shortlist: Shortlist | None = None
+    ) -> Tensor:
         """`shown` names, for every example of the set, an image to show in place of its own."""
-        images = [self.store[shown[member] if shown else self.examples[member].image] for member in members]
-        return self.model.losses(images, [self.examples[member].turns for member in members], low=low)
+        return self.model.losses(*self._inputs(members, shown), low=low, shortlist=shortlist)
 
     @torch.no_grad()
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
@@ -72,3 +89,9 @@ class CaptionSet:
 
     def mean_loss(self, *, low: bool) -> float:
         return float(self.summed_losses(low=low).sum() / self.answer_tokens(range(len(self))))
+
+    def _inputs(
+        self, members: Sequence[int], shown: Sequence[str] | None = None
+    ) -> tuple[list[Encoded], list[Sequence[Turn]]]:
+        images = [self.store[shown[member] if shown else self.examples[member].image] for member in members]
+        return images, [self.examples[member].turns for member in members]

@@ -176,7 +176,7 @@ def _listed(references: References, answers: Answers, **scores: np.ndarray) -> l
 @torch.no_grad()
 def nearest_words(model: CaptionModel, store: FeatureStore, image: str, *, low: bool) -> list[list[str]]:
     """The vocabulary's nearest entry to each of an image's soft tokens, on the tokens' grid."""
-    tokens = model.paired.tokens([store[image]], low=low)[0]
+    tokens = model.paired.on_grid([store[image]], low=low)[0]
     ids = torch.cat([functional.normalize(rows) @ tokens.T for rows in model.lm.embedding_rows()]).argmax(0)
     grid = ids.view(model.connector.token_grid(store.grid(image), low=low)).tolist()
     return [[model.lm.tokenizer.decode([word]).strip() for word in row] for row in grid]

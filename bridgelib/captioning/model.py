@@ -4,6 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import cached_property
+from bridgelib.captioning.reranking import Reranker
+from bridgelib.backbones.language.shortlist import Shortlist
 from operator import add
 from pathlib import Path
 
@@ -26,7 +29,6 @@ from bridgelib.captioning.settings import DecodeSettings, PromptSettings
 from bridgelib.captioning.turns import Prompter, Question, Token, Turn, in_rows, measure
 
 Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
-_LEAST_FILL = 0.75  # In a decoding batch, the shortest row is this share of the longest.
 _ROW_STEP = 64  # Rows are probed at multiples of this, so that a slightly longer one needs no new probe.
 
 
@@ -95,42 +97,36 @@ class CaptionModel(nn.Module):
     def decoder(self, sequence: int, row: int = 0) -> Runner:
         return self._runner(fastest_decoder, sequence, -(-row // _ROW_STEP) * _ROW_STEP)
 
-    def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
-        """Nats for each answer token, in order. `turns` holds each image's own."""
-        groups: list[Group] = list(zip(self._image_prefixes(images, low), turns, strict=True))
+    def logits(
+        self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool, shortlist: Shortlist | None = None
+    ) -> Tensor:
+        """For each answer token, in order. `turns` holds each image's own."""
+        groups: list[Group] = list(zip(self.image_prefixes(images, low), turns, strict=True))
         runner = self.scorer(*map(max, zip(*(measure(len(prefix), own) for prefix, own in groups), strict=True)))
-        rows = self._rows(groups if runner.shortcuts.shares_prefixes else _apart(groups))
-        targets = [token for own in turns for turn in own for token in turn.answer]
-        return token_losses(runner.logits(rows), torch.tensor(targets, device=rows.embeds.device))
+        return runner.logits(self.rows(groups if runner.shortcuts.shares_prefixes else apart(groups)), None, shortlist)
 
-    @torch.no_grad()
-    def answer(
-        self, images: Sequence[Encoded], questions: Sequence[Question], settings: DecodeSettings, *, low: bool = False
-    ) -> list[str]:
-        """An answer for each pair. An image that comes several times, as the same object, is read once."""
-        distinct = {id(image): image for image in images}
-        prefixes = dict(zip(distinct, self._image_prefixes(list(distinct.values()), low), strict=True))
-        prompts = {question: Turn(self.prompter.tokens(question)) for question in set(questions)}
-        asked: dict[int, dict[Turn, None]] = defaultdict(dict)
-        for image, question in zip(images, questions, strict=True):
-            asked[id(image)][prompts[question]] = None
-        groups: list[Group] = [(prefixes[image], row) for image, own in asked.items() for row in in_rows(list(own))]
+    def losses(
+        self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False, shortlist: Shortlist | None = None
+    ) -> Tensor:
+        """Nats for each answer token. With a `shortlist`, only the tokens on it compete."""
+        logits = self.logits(images, turns, low=low, shortlist=shortlist)
+        targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=logits.device)
+        return token_losses(logits, shortlist.columns(targets) if shortlist else targets)
 
-        found: dict[tuple[int, Turn], str] = {}
-        for batch, answers in self._decode(groups, settings):
-            found |= dict(zip([(id(prefix), turn) for prefix, own in batch for turn in own], answers, strict=True))
-        return [found[id(prefixes[id(image)]), prompts[one]] for image, one in zip(images, questions, strict=True)]
+    @cached_property
+    def reranker(self) -> Reranker:
+        return Reranker(self.paired.encoder.backbone, self.lm.runtime)
 
     def prefix(self, image: Encoded, question: Question = Question(), *, low: bool = False) -> Tensor:
         """All that comes before an answer, [tokens, width]."""
-        return torch.cat([*self._image_prefixes([image], low), self.embed(self.prompter.tokens(question))])
+        return torch.cat([*self.image_prefixes([image], low), self.embed(self.prompter.tokens(question))])
 
     def embed(self, tokens: Sequence[Token]) -> Tensor:
         """[tokens, width], with the learned offsets."""
         ids, slots = torch.tensor(tokens, device=self.offsets.device).T
         return self.lm.embed(ids) + functional.embedding(slots, functional.pad(self.offsets, (0, 0, 1, 0)))
 
-    def _rows(self, groups: Sequence[Group]) -> Rows:
+    def rows(self, groups: Sequence[Group]) -> Rows:
         """Each group as a tree. Wanted are the places that predict each answer, or its first token if it is unknown."""
         trees, places = [], []
         for row, (prefix, own) in enumerate(groups):
@@ -141,30 +137,6 @@ class CaptionModel(nn.Module):
         embeds = nn.utils.rnn.pad_sequence([torch.cat([prefix, text]) for (prefix, _), text in parts], batch_first=True)
         wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
         return Rows(embeds, visibility(trees).to(embeds.device), wanted)
-
-    def _decode(self, groups: list[Group], settings: DecodeSettings) -> Iterator[tuple[list[Group], list[str]]]:
-        """Batches of the groups, each with the answers to its turns."""
-        shapes = [measure(len(prefix), own) for prefix, own in groups]
-        longest, context = max(sequence for sequence, _ in shapes), self.lm.description.context
-        room = context - longest + 1 if context else self.longest_answer
-        max_tokens = settings.max_tokens or max(1, min(self.longest_answer, room))
-        new_places = [len(own) * settings.beams * max_tokens for _, own in groups]
-        runner = self.decoder(longest + max_tokens - 1, max(map(add, new_places, (row for _, row in shapes))))
-        # Equal lengths need no padding, which recurrent and convolutional layers would read.
-        for batch in (
-            _of_like_length(groups, _LEAST_FILL) if runner.decodes_trees else _of_like_length(_apart(groups), 1)
-        ):
-            found = beam_search(
-                runner.start(self._rows(batch)),
-                self.lm.embed,
-                self.prompter.template.end,
-                beams=settings.beams,
-                length_penalty=settings.length_penalty,
-                max_tokens=max_tokens,
-            )
-            texts = self.lm.tokenizer.batch_decode([own[0].tokens for own in found], skip_special_tokens=True, clean_up_tokenization_spaces=False)
-            # An answer that the limit cut off can end inside a character.
-            yield batch, [text.rstrip("\N{REPLACEMENT CHARACTER}").strip() for text in texts]
 
     def _runner(self, fastest: Callable[..., Runner], *lengths: int) -> Runner:
         """Longer lengths than before are probed again."""
@@ -177,24 +149,13 @@ class CaptionModel(nn.Module):
         self._twins = Twins(self.lm)
         self._runners: dict[Callable[..., Runner], tuple[Runner, tuple[int, ...]]] = {}
 
-    def _image_prefixes(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
+    def image_prefixes(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
         with self.lm.runtime.autocast():
             soft = self.paired.tokens(images, low=low)
         opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))
         return [torch.cat([opening, tokens]) for tokens in soft]
 
 
-def _apart(groups: Sequence[Group]) -> list[Group]:
+def apart(groups: Sequence[Group]) -> list[Group]:
+    """Each turn with a row of its own."""
     return [(prefix, [turn]) for prefix, own in groups for turn in own]
-
-
-def _of_like_length(groups: Sequence[Group], least_fill: float) -> list[list[Group]]:
-    batches: list[list[Group]] = []
-    longest = math.inf
-    lengths = [measure(len(prefix), own)[1] for prefix, own in groups]
-    for length, group in sorted(zip(lengths, groups, strict=True), key=lambda pair: -pair[0]):
-        if length < least_fill * longest:
-            batches.append([])
-            longest = length
-        batches[-1].append(group)
-    return batches

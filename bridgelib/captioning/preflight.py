@@ -9,6 +9,7 @@ from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.language.description import Description
 from bridgelib.captioning.connectors.base import BaseConnector
 from bridgelib.captioning.connectors.kinds import connector_class
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.settings import ConnectorSettings
 from bridgelib.captioning.turns import Prompter, measure
 from bridgelib.data.corpus import Corpus
@@ -26,13 +27,13 @@ def planned_connector(init: str, settings: ConnectorSettings, encoder: EncoderSp
 def require_texts_fit(
     corpus: Corpus,
     root: Path,
-    encoder: EncoderSpec,
-    connector: BaseConnector,
+    connector: PairedConnector,
     prompter: Prompter,
     lm: Description,
     max_answer_tokens: int | None = None,
 ) -> None:
     """Each image must fit the context with its texts, and with an answer of `max_answer_tokens`."""
+    encoder = connector.encoder
     files = {image.hash: image.file for image in corpus.images}
     longest_prefix = len(prompter.template.opening) + encoder.max_patches
     for example in prompter.examples(corpus.texts):
@@ -44,5 +45,5 @@ def require_texts_fit(
             # An image is opened for its own grid only where that could decide the matter.
             if lm.context and longest_prefix + length > lm.context:
                 rows, columns, *_ = cut_patches(root / files[example.image], encoder).shape
-                prefix = prompter.prefix_length(connector.token_grid((rows, columns)))
+                prefix = prompter.prefix_length(connector.token_count((rows, columns)))
                 lm.require_context(prefix + length, f'"{files[example.image]}" with {what}')

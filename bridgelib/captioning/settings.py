@@ -8,7 +8,7 @@ STARTS = ("portal", "random")  # those that have no trained weights
 AUTO = "auto"
 # The settings that can be `auto`. recipe.py says what that stands for.
 AUTO_KEYS = (
-    "prompt.text", "align.epochs", "train.epochs", "train.batch_size",
+    "connector.keep", "prompt.text", "align.epochs", "train.epochs", "train.batch_size",
     "lora.epochs", "lora.rank", "lora.lr", "lora.connector_share", "decode.beams",
 )  # fmt: skip
 
@@ -29,11 +29,14 @@ class ConnectorSettings:
     shuffle: int = 2
     hidden: int | None = None
     kind: str = "mlp"
+    keep: float = 1.0
 
     def __post_init__(self) -> None:
         require_choice("connector.tokens", self.tokens, ("full", "low"))
         require_at_least("connector.shuffle", self.shuffle, 1)
         require_at_least("connector.hidden", self.hidden, 1)
+        if not 0 < self.keep <= 1:
+            raise BridgeError(f"connector.keep is {self.keep}; expected a share above 0, and at most 1.")
 
     @property
     def low(self) -> bool:
@@ -76,6 +79,10 @@ class TrainSettings:
         if not 0 <= self.mixed_modes <= 1:
             raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
 
+    def modes(self, *, low: bool) -> tuple[bool, ...]:
+        """For each token mode that is trained, whether it is the low one. `low` is the main mode."""
+        return (False, True) if self.mixed_modes else (low,)
+
 
 @dataclass
 class LoraSettings:
@@ -97,6 +104,7 @@ class DecodeSettings:
     length_penalty: float = 1.0
     max_tokens: int | None = None
     batch_size: int | None = None
+    rerank: bool = False
 
     def __post_init__(self) -> None:
         require_at_least("decode.beams", self.beams, 1)

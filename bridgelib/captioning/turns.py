@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.language.template import Template, tokenize, tokenize_each
 from bridgelib.backbones.language.tree import TokenTree
-from bridgelib.captioning.connectors.grid import Grid
 from bridgelib.captioning.settings import PromptSettings
 from bridgelib.core.errors import BridgeError
 
@@ -89,10 +88,9 @@ class Prompter:
             turns[image].append(Turn(prompt(Question(question, history)), array("i", [*answer, self.template.end])))
         return [Example(image, group) for image, own in turns.items() for group in in_rows(own)]
 
-    def prefix_length(self, image_tokens: Grid) -> int:
+    def prefix_length(self, image_tokens: int) -> int:
         """The tokens before the question."""
-        rows, columns = image_tokens
-        return len(self.template.opening) + rows * columns
+        return len(self.template.opening) + image_tokens
 
     def _asking(self, lead: str, question: str, cue: list[int]) -> list[Token]:
         """Only `text` and the template's usual cue take learned offsets."""

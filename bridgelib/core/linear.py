@@ -1,12 +1,15 @@
 """Products with a matrix that never changes."""
 
 import platform
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from bridgelib.core.int8 import Int8Linear
 
 
 def has_onednn(matrix: Tensor) -> bool:
@@ -22,9 +25,11 @@ def has_onednn(matrix: Tensor) -> bool:
 class FrozenLinear:
     """x Wᵀ + b, with W laid out once in the order that the CPU's kernel reads it. Gradients flow to x."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False, int8_gradients: bool = False
+    ) -> None:
         """`gelu` applies its tanh form to the result, and is for inference only."""
-        self.dtype = weight.dtype
+        self.dtype, self._int8_gradients = weight.dtype, int8_gradients
         self._bias, self._gelu, self._packed = bias, gelu, has_onednn(weight)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024) if self._packed else weight
 
@@ -39,9 +44,9 @@ class FrozenLinear:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, then, [], form)
 
     @cached_property
-    def transposed(self) -> "FrozenLinear":
+    def transposed(self) -> Callable[[Tensor], Tensor]:
         """x W, which carries a gradient back."""
-        return FrozenLinear((self._weight.to_dense() if self._packed else self._weight).T)
+        return (Int8Linear if self._int8_gradients else FrozenLinear)(self._weight.to_dense().T.contiguous())
 
 
 class _PackedProduct(torch.autograd.Function):

@@ -25,17 +25,6 @@ def read_manifest(kind: Format, folder: Path) -> dict[str, Any]:
     return kind.load_json(folder / MANIFEST)
 
 
-def write_captioner_manifest(folder: Path, encoder: Backbone, lm: Backbone, decode: Any, *, low: bool) -> None:
-    """This makes a bundle of a folder that holds a trained model's weights. `decode` is its DecodeSettings."""
-    search = {name: value for name, value in asdict(decode).items() if name != "batch_size"}  # the machine's matter
-    CAPTIONER.save_json(folder / MANIFEST, {"encoder": asdict(encoder), "lm": asdict(lm), "decode": search, "low": low})
-
-
-def needs_question(folder: Path) -> bool:
-    """Whether a captioner was trained on questions alone."""
-    return PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1]["knows_captions"] is False
-
-
 def kind_of(folder: Path) -> Format:
     kind = CLASSIFIER if (folder / ADAPTER_FILE).exists() else CAPTIONER
     read_manifest(kind, folder)

@@ -22,15 +22,13 @@ def card_text(
     backbones: Mapping[str, Backbone],
     corpus: Corpus,
     settings: Mapping[str, Any],
-    scores: Mapping[str, float] | None,
+    scores: Mapping[str, float],
     *,
+    in_project: bool = True,
     parent: str | None = None,
     needs_question: bool = False,
 ) -> str:
-    """A bundle is written before it is evaluated, so `scores` are those that fitting it gave.
-
-    They are None where no project evaluates the model.
-    """
+    """A bundle is written before it is evaluated, so `scores` are those that fitting it gave."""
     counts, command = Counter(image.split for image in corpus.images), "caption" if kind == CAPTIONER else "classify"
     if needs_question:
         command += ' --prompt "YOUR QUESTION"'
@@ -46,8 +44,9 @@ def card_text(
         f"{', '.join(f'{counts[split]} {split}' for split in SPLITS)} images. "
         f"SHA-256 of the images, texts and splits: `{corpus.digest()}`.",
         f"\n## Scores\n\nThose on the {corpus.scored_split} split are in the project's report and metrics.json."
-        * (scores is not None),
-        *(f"\n{name}: {value:.2f}" for name, value in (scores or {}).items()),
+        if in_project
+        else "\n## Scores\n\n`bridgelib evaluate` scores it on labelled images.",
+        *(f"\n{name}: {value:.2f}" for name, value in scores.items()),
         "\n## Settings\n",
         *(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()),
     ]

@@ -75,7 +75,7 @@ class Classifier:
         device: str = "auto",
         precision: str = "auto",
     ) -> "Classifier":
-        """From folders or tables, as data.classes and data.unlabelled take. `encoder` is a hub id or a folder."""
+        """From folders or tables, as data.classes and data.unlabelled take. `encoder` is as in params.yaml."""
         from bridgelib.inference.classifier_fitting import fit_bundle  # Only a fit needs the readers.
 
         pool = None if unlabelled is None else os.fspath(unlabelled)

@@ -10,7 +10,7 @@ from bridgelib.adapter.settings import AdapterSettings, AnchorSettings
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.text import TextEncoder
-from bridgelib.backbones.pinning import Backbone
+from bridgelib.backbones.presets import BUILT_IN, USUAL_ENCODER, preset_named
 from bridgelib.core.runtime import Runtime
 from bridgelib.data.corpus import image_paths
 from bridgelib.data.features.extraction import extract
@@ -25,8 +25,6 @@ from bridgelib.inference.card import card_text
 from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.training_images import classifier_fingerprints
 
-# That of params.yaml. A test holds it to its preset.
-USUAL_ENCODER = Backbone("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 
 
 def fit_bundle(
@@ -37,7 +35,7 @@ def fit_bundle(
         scratch = Path(folder)
         source = read_source(Path(str(data.classes)), Reading("classes", data, scratch / "unpacked"))
         corpus = prepare(source, scored=False).corpus
-        backbone = Backbone.pin(encoder) if encoder else USUAL_ENCODER
+        backbone = preset_named(BUILT_IN, "encoder", encoder or USUAL_ENCODER).pin()
         spec, images = (
             EncoderSpec.of(backbone, FeatureSettings()),
             [own for own in corpus.images if own.split not in HELD_OUT],
@@ -46,5 +44,5 @@ def fit_bundle(
         extract(paths, spec, runtime, scratch / "features", scratch / "shards", patches=False)
         anchors = Anchors.of(corpus.notes["names"], names.templates, backbone, TextEncoder(backbone, runtime).encode)
         head = fit_head(corpus, FeatureStore(scratch / "features"), anchors, AdapterSettings(), seed)
-    card = card_text(CLASSIFIER, {"encoder": backbone}, corpus, {"anchors": asdict(names), "seed": seed}, None)
+    card = card_text(CLASSIFIER, {"encoder": backbone}, corpus, {"anchors": asdict(names), "seed": seed}, {}, in_project=False)
     return ClassifierBundle(head, anchors, spec, card, classifier_fingerprints(corpus, head.settings.shots, seed))

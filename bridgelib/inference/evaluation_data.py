@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bridgelib.adapter.anchors import Anchors
+from bridgelib.captioning.files import needs_question
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.class_names import matching_labels
 from bridgelib.data.corpus import Corpus

@@ -74,8 +74,9 @@ def structured(schema: type, values: dict[str, Any], recipe: Mapping[str, Any] |
     return OmegaConf.merge(OmegaConf.structured(schema), escaped)
 
 
-def checked_params() -> Params:
-    checked: Any = OmegaConf.to_object(structured(Params, {k: v for k, v in read_params().items() if k in KEYS}))
+def checked_params(recipe: Mapping[str, Any] | None = None) -> Params:
+    values = {key: value for key, value in read_params().items() if key in KEYS}
+    checked: Any = OmegaConf.to_object(structured(Params, values, recipe))
     return checked
 
 

@@ -1,32 +1,17 @@
-"""The files in conf/, and the models that they name."""
+"""The presets in a project's conf/."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from omegaconf import OmegaConf
 
-from bridgelib.backbones.pinning import Backbone
+from bridgelib.backbones.presets import BUILT_IN, Preset, Presets
 
 
-def preset_files(group: str) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path("conf", group).glob("*.yaml"))}
+def project_presets() -> Presets:
+    groups = {group: sorted(Path("conf", group).glob("*.yaml")) for group in BUILT_IN}
+    return {group: {path.stem: _read(path) for path in files} for group, files in groups.items()}
 
 
-@dataclass
-class Preset:
-    id: str
-    revision: str | None = None
-    min_row_norm: float = 0.0  # for a language model: embedding rows under this norm are left out of its statistics
-
-    @classmethod
-    def named(cls, group: str, name: str) -> "Preset":
-        """A name that is no preset's is a hub id or a folder."""
-        if name not in (presets := preset_files(group)):
-            return cls(name)
-        return cast(
-            Preset, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(cls), OmegaConf.load(presets[name])))
-        )
-
-    def pin(self) -> Backbone:
-        return Backbone.pin(self.id, self.revision)
+def _read(path: Path) -> Any:
+    return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Preset), OmegaConf.load(path)))

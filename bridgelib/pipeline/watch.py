@@ -20,7 +20,9 @@ from bridgelib.pipeline.code import code_digest, read_modules
 from bridgelib.pipeline.declaration import declarations
 from bridgelib.pipeline.memo import Memo
 from bridgelib.pipeline.params import Params, checked_params
-from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.presets import project_presets
+from bridgelib.backbones.presets import Preset, Presets, preset_named
+from bridgelib.inference.start import BUNDLE, FRESH, kind_of_start
 from bridgelib.pipeline.program import clear_errors
 
 # The line that `bridgelib init` writes. A requirement on a Git commit has its version in a comment.
@@ -35,12 +37,12 @@ def digests() -> dict[Path, bytes]:
             f"the project to it, or `pip install -r {paths.REQUIREMENTS}` to stay."
         )
     own_stages.require_keys_are_read()
-    params, modules = checked_params(), read_modules()
+    params, modules, presets = checked_params(), read_modules(), project_presets()
     found: dict[Path, Any] = {task.watched: {"source": inputs.source_digest(task, params.data)} for task in paths.TASKS}
     unused = start.why_not_needed("pin_encoder", params)
-    found[paths.WATCHED_ENCODER] = {} if unused else _model(Preset.named("encoder", params.encoder))
-    kind = start.kind_of_start(params.init)
-    found[paths.WATCHED_LM] = _language_model(kind, params) if params.data.uses(params.data.captions) else {}
+    found[paths.WATCHED_ENCODER] = {} if unused else _model(preset_named(presets, "encoder", params.encoder))
+    kind = kind_of_start(params.init, start.bundle_folder(params.init), presets)
+    found[paths.WATCHED_LM] = _language_model(kind, params, presets) if params.data.uses(params.data.captions) else {}
     found[paths.WATCHED_OWN_STAGES] = {"inputs": own_stages.inputs_digest()}
     for name in declarations().keys() - {"watch"}:
         found[paths.WATCHED_CODE / f"{name}.json"] = code_digest(f"stages.{name}", modules)
@@ -53,11 +55,11 @@ def pinned_release(project: Path) -> str | None:
     return pin[1] if path.exists() and (pin := _PIN.search(path.read_text("utf-8", "replace"))) else None
 
 
-def _language_model(kind: str, params: Params) -> dict[str, Any]:
+def _language_model(kind: str, params: Params, presets: Presets) -> dict[str, Any]:
     """Or the start that brings one."""
-    if kind == start.BUNDLE:
+    if kind == BUNDLE:
         return asdict(start.bundle_start(params.init))
-    return _model(Preset.named("lm", params.lm) if kind == start.FRESH else Preset.named("init", params.init))
+    return _model(preset_named(presets, *(("lm", params.lm) if kind == FRESH else ("init", params.init))))
 
 
 def _model(preset: Preset) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _PATCHES_A_TOKEN = 4  # in LFM2-VL, whose processor counts tokens
 # A config file leaves out the values that are transformers' defaults.
 _SIGLIP_DEFAULTS = {
     "hidden_size": 768,
+    "intermediate_size": 3072,
     "num_hidden_layers": 12,
     "num_attention_heads": 12,
     "hidden_act": "gelu_pytorch_tanh",

@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from bridgelib.backbones.language.model import LanguageModel, decoder_layers
 from bridgelib.backbones.language.norms import lean_forwards
 from bridgelib.backbones.language.products import packed_forwards
+from bridgelib.backbones.language.shortlist import SHORTLIST
 from bridgelib.core.attention import attend
 
 WANTED: ContextVar[Tensor] = ContextVar("wanted")  # the places that need logits, counted through all rows
@@ -51,7 +52,8 @@ class Twins:
         for layer in decoder_layers(twin):
             layer.forward = partial(self._run_layer, layer.forward, shortcuts.packs)
         if shortcuts.picks_logits:
-            twin.get_output_embeddings().register_forward_pre_hook(_pick_places)
+            head = twin.get_output_embeddings()
+            head.forward = partial(_run_head, head.forward)
         if shortcuts.lean_attention:
             _use_lean_attention(twin)
         return twin
@@ -62,7 +64,8 @@ class Twins:
 
     @cached_property
     def _products(self) -> dict[str, Callable[[Tensor], Tensor]]:
-        return packed_forwards(self.lm.model, self.lm.embed(self.lm.sample_ids).to(self.lm.runtime.dtype))
+        lm = self.lm
+        return packed_forwards(lm.model, lm.embed(lm.sample_ids).to(lm.runtime.dtype), int8=lm.runtime.int8)
 
     def _run_layer(self, layer: Callable[..., Any], widens: bool, /, *inputs: Any, **options: Any) -> Any:
         if widens and inputs:
@@ -73,9 +76,10 @@ class Twins:
         return layer(*inputs, **options)
 
 
-def _pick_places(_head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+def _run_head(head: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """The model still finishes the logits itself: Gemma2, Granite and others cap or scale them after the head."""
-    return inputs[0].flatten(0, 1)[WANTED.get()][None]
+    shortlist = SHORTLIST.get()
+    return (shortlist.head if shortlist else head)(inputs.flatten(0, 1)[WANTED.get()][None])
 
 
 def _use_lean_attention(model: Any) -> None:

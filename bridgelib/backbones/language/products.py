@@ -12,8 +12,11 @@ from bridgelib.backbones.language.lora import change_of, linear_layers, matrix_o
 from bridgelib.core.linear import FrozenLinear
 
 
-def packed_forwards(model: nn.Module, sample: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
-    """A new `forward` for each linear layer that the model calls on `sample`, a batch of embeddings."""
+def packed_forwards(model: Any, sample: Tensor, *, int8: bool) -> dict[str, Callable[[Tensor], Tensor]]:
+    """A new `forward` for each linear layer that the model calls on `sample`, a batch of embeddings.
+
+    With `int8`, gradients go back in that. The head's do not: most of each row of them would round to zero.
+    """
     layers = linear_layers(model)
     readers: dict[int, list[str]] = {}
     inputs = _inputs_of(layers, partial(model, inputs_embeds=sample, use_cache=False))
@@ -21,7 +24,8 @@ def packed_forwards(model: nn.Module, sample: Tensor) -> dict[str, Callable[[Ten
         readers.setdefault(id(tensor), []).append(name)
     forwards: dict[str, Callable[[Tensor], Tensor]] = {}
     for names in readers.values():
-        product = _Product([layers[name] for name in names])
+        own = [layers[name] for name in names]
+        product = _Product(own, int8 and model.get_output_embeddings() not in own)
         for index, name in enumerate(names):
             forwards[name] = partial(product.part, index) if len(names) > 1 else product
     return forwards
@@ -44,7 +48,7 @@ def _inputs_of(layers: dict[str, Any], run: Callable[[], object]) -> dict[str, T
 
 
 class _Product:
-    def __init__(self, layers: Sequence[Any]) -> None:
+    def __init__(self, layers: Sequence[Any], int8_gradients: bool) -> None:
         matrices = [matrix_of(layer) for layer in layers]
         self._changes = list(filter(None, map(change_of, layers)))  # from LoRA, for all of the layers or none
         self._widths = [len(matrix) for matrix in matrices]
@@ -54,7 +58,7 @@ class _Product:
         ]
         has_bias = any(layer.bias is not None for layer in layers)
         matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
-        self._frozen = FrozenLinear(matrix, torch.cat(biases) if has_bias else None)
+        self._frozen = FrozenLinear(matrix, torch.cat(biases) if has_bias else None, int8_gradients=int8_gradients)
         self._unread = WeakIdKeyDictionary()  # by input, the parts of its product that no layer has asked for yet
 
     def __call__(self, inputs: Tensor) -> Tensor:

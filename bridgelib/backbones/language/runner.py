@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bridgelib.backbones.language.lean import WANTED, Shortcuts, Twins
+from bridgelib.backbones.language.shortlist import SHORTLIST, Shortlist
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.core.attention import additive_mask
 
@@ -27,12 +28,12 @@ class Runner:
         named = inspect.signature(self._model.forward).parameters
         self._cache_name = "cache" if "cache" in named else "past_key_values"
 
-    def logits(self, rows: Rows, cache: Any = None) -> Tensor:
+    def logits(self, rows: Rows, cache: Any = None, shortlist: Shortlist | None = None) -> Tensor:
         """[wanted, vocabulary]. Unless prefixes are shared, each row must hold a single sequence."""
-        options = {}
+        options: dict[str, Any] = {"shortlist": shortlist}
         if self.shortcuts.shares_prefixes:
             mask = additive_mask(rows.visible[:, None], self._dtype)
-            options = {"attention_mask": mask, "position_ids": rows.positions}
+            options |= {"attention_mask": mask, "position_ids": rows.positions}
         return self.forward(rows.embeds, rows.wanted, cache, keeps=cache is not None, **options)[0]
 
     @property
@@ -43,11 +44,21 @@ class Runner:
         """Go on from each wanted place. Unless this decodes trees, each row must be one sequence, without padding."""
         return _TreeDecoding(self, rows) if self.decodes_trees else _RowDecoding(self, rows.embeds)
 
-    def forward(self, embeds: Tensor, wanted: Tensor, cache: Any, *, keeps: bool, **options: Any) -> tuple[Tensor, Any]:
+    def forward(
+        self,
+        embeds: Tensor,
+        wanted: Tensor,
+        cache: Any,
+        *,
+        keeps: bool,
+        shortlist: Shortlist | None = None,
+        **options: Any,
+    ) -> tuple[Tensor, Any]:
         """The logits at the `wanted` places, and the cache if the model `keeps` one."""
         if keeps:
             options[self._cache_name] = cache
         WANTED.set(wanted)
+        SHORTLIST.set(shortlist)
         output = self._model(inputs_embeds=embeds.to(self._dtype), use_cache=keeps, **options)
         logits = output.logits.flatten(0, -2)
         kept = output["cache" if "cache" in output else self._cache_name] if keeps else None

@@ -33,7 +33,8 @@ def start_connector(
         module = connector_class(settings.kind).sized(in_dim, len(language.mean), language.mean_norm, settings)
     if init == "portal":
         apply_portal(module, vision, language)
-    return PairedConnector(module, EncoderSpec.from_fields(vision.source["encoder"]), Backbone(**language.source["lm"]))
+    encoder, lm = EncoderSpec.from_fields(vision.source["encoder"]), Backbone(**language.source["lm"])
+    return PairedConnector(module, encoder, lm, settings.keep)
 
 
 def apply_portal(connector: BaseConnector, source: Spectrum, target: Spectrum) -> None:

@@ -1,9 +1,11 @@
 """Train the connector and the prompt through the frozen language model."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from torch import nn
 
+from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
@@ -38,14 +40,11 @@ def train_captioner(
     plan = plan_batches(train.lengths, settings.batch_size, settings.epochs, seed)
     lows = plan_modes(len(plan), low, settings.mixed_modes if model.connector.has_low_mode else 0, seed)
 
+    # LoRA could learn to raise the tokens that a shortlist leaves out.
+    shortlist = None if lm_weights else train.shortlist()
+
     def backward(step: int) -> float:
-        members = plan[step].tolist()
-        tokens, total = train.answer_tokens(members), 0.0
-        for part in train.passes(ranks.share(train.longest_first(members))):
-            loss = train.losses(part, low=lows[step]).sum() / tokens
-            loss.backward()
-            total += loss.item()
-        return total
+        return add_gradients(train, plan[step].tolist(), low=lows[step], shortlist=shortlist)
 
     weights = list(model.connector.parameters())
     groups = [
@@ -57,12 +56,22 @@ def train_captioner(
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
     module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
-    with if_out_of_memory(_memory_advice(settings, train.max_tokens)):
+    with memory_advice(settings, train):
         return optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )
 
 
-def _memory_advice(settings: TrainSettings, max_tokens: int) -> str:
+def add_gradients(train: CaptionSet, members: list[int], *, low: bool, shortlist: Shortlist | None = None) -> float:
+    """Those of this rank's part of one step. Returns its part of the step's mean loss."""
+    tokens, total = train.answer_tokens(members), 0.0
+    for part in train.passes(train.model.lm.runtime.ranks.share(train.longest_first(members))):
+        loss = train.losses(part, low=low, shortlist=shortlist).sum() / tokens
+        loss.backward()
+        total += loss.item()
+    return total
+
+
+def memory_advice(settings: TrainSettings, train: CaptionSet) -> AbstractContextManager[None]:
     other = "connector.tokens=low" if settings.activation_checkpointing else "train.activation_checkpointing=true"
-    return f"Lower train.max_tokens, which is {max_tokens}, or set {other}."
+    return if_out_of_memory(f"Lower train.max_tokens, which is {train.max_tokens}, or set {other}.")

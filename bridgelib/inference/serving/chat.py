@@ -83,7 +83,7 @@ class Chat:
         ):
             raise _too_long(f"A question and its history may take {limits.question_tokens:,} tokens.")
         rows, columns = cut_patches(image, self._captioner.encoder.spec).shape[:2]
-        length += model.prompter.prefix_length(model.connector.token_grid((rows, columns), low=self._captioner.low))
+        length += model.prompter.prefix_length(model.paired.token_count((rows, columns), low=self._captioner.low))
         limit = min(wanted or self._usual_answer, max(limits.answer_tokens, self._usual_answer))
         if context := model.lm.description.context:
             if length > context:
