@@ -1,6 +1,7 @@
 """Answer concurrent requests together, on the one thread that runs the model."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from bridgelib.core.memory import release_freed_memory
+
 _MOST_IN_A_BATCH = 32
+_BATCHES_TO_A_RELEASE = 16  # Batches of ever new shapes leave gaps in the heap, which would add up.
 # Clients that were just answered soon ask again. They are awaited for this share of the last batch's time, at most.
 _PATIENCE, _MOST_PATIENCE_SECONDS = 0.15, 0.25
 
@@ -40,13 +44,15 @@ class Batcher:
     async def run(self) -> None:
         """Until it is cancelled."""
         expected, deadline = 1, 0.0
-        while True:
+        for number in itertools.count(1):
             await self._until_there_are(1)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._until_there_are(expected), deadline - time.monotonic())
             started, count = time.monotonic(), await self._answer_next_batch()
             expected = min(count + len(self._waiting), _MOST_IN_A_BATCH)
             deadline = time.monotonic() + min(_PATIENCE * (time.monotonic() - started), _MOST_PATIENCE_SECONDS)
+            if not number % _BATCHES_TO_A_RELEASE:
+                self._thread.submit(release_freed_memory)
 
     async def _until_there_are(self, count: int) -> None:
         while len(self._waiting) < count:
