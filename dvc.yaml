@@ -27,7 +27,7 @@ stages:
   pin_lm:
     cmd: python -m bridgelib stage pin_lm
     params: [lm, encoder, trust_remote_code, init, features, connector, prompt, train.epochs, lora.epochs,
-             decode.max_tokens]
+             decode.max_tokens, decode.rerank]
     deps: [data/watched/code/pin_lm.json, data/watched/lm.json, data/corpus/captions, data/backbones/encoder.json]
     outs: [data/backbones/lm.json, data/backbones/caption-encoder.json, data/backbones/start.json,
            data/backbones/recipe.json, data/machines/pin_lm.json]

@@ -32,13 +32,14 @@ statistics:
   images: 1000 # training images that PORTAL measures
   rank: 512    # principal axes that it matches
 
+# A setting that is `auto` follows from the start and the texts. docs/methods.md lists the values.
 connector:
   kind: mlp    # pixel shuffle, Linear, GELU, Linear; docs/extending.md shows how to add another
   tokens: full # full, or low for two thirds of each side
   shuffle: 2   # each block of this many patches a side becomes one token
+  keep: auto   # the share of the tokens that is left once like ones are merged; 1 merges none
   hidden: null # width of the hidden layer; null is 1536, or the language model's width if that is more
 
-# A setting that is `auto` follows from the start and the texts. docs/methods.md lists the values.
 prompt:
   text: auto          # follows the image, in rows that have no question of their own
   chat_template: true # use the tokenizer's chat template, if it has one; a pretrained start always does
@@ -69,6 +70,7 @@ decode:
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
   batch_size: null    # images at once; fewer save memory; null fits the device
+  rerank: false       # let SigLIP choose among more beams: better captions, in several times the time
 
 anchors:
   templates: # a class's anchor is the mean over these, with its name for {}
@@ -91,5 +93,5 @@ comparison:
 
 runtime:
   device: auto    # auto, cpu, cuda or mps
-  precision: auto # bf16 or fp32; auto is bf16 where the hardware has it
+  precision: auto # int8, bf16 or fp32; auto is the fastest of these that the hardware has
   processes: 1    # ranks on this machine, one for each GPU (docs/scale.md); changing it runs no finished work again

@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, DecodeSettings, LoraSettings, TrainSettings
-from bridgelib.core.formats import write_bytes
 from bridgelib.data.corpus import Corpus
-from bridgelib.inference.bundle import CAPTIONER, CARD, needs_question, write_captioner_manifest
-from bridgelib.inference.card import card_text
-from bridgelib.inference.training_images import write_captioner_fingerprints
+from bridgelib.inference.captioner_files import Training, write_history, write_manifest
+from bridgelib.inference.start import Start
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, stage
 from bridgelib.pipeline.start import bundle_folder
-from bridgelib.inference.start import Start
-from bridgelib.inference.captioner_files import Training, write_history, write_manifest
 from bridgelib.report.results import load_curves
 
 

@@ -8,9 +8,9 @@ from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, Tra
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
+from bridgelib.inference.start import Start
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, parallel_stage
-from bridgelib.inference.start import Start
 from bridgelib.pipeline.steps.language import load_lm
 from bridgelib.report.results import CAPTION_RESULTS
 

@@ -1,19 +1,17 @@
 """Build the starting weights: a connector from the two sides' statistics, or a whole captioner that `init` names."""
 
-import shutil
 from dataclasses import dataclass
 
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.start import start_connector
-from bridgelib.captioning.pretrained import untuned_captioner
 from bridgelib.captioning.settings import ConnectorSettings, PromptSettings
 from bridgelib.captioning.statistics.spectrum import Spectrum
 from bridgelib.core.formats import OFF, Format
+from bridgelib.inference.pairing import write_untuned
+from bridgelib.inference.start import Start
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, Metrics, stage
 from bridgelib.pipeline.start import bundle_folder
-from bridgelib.inference.start import Start
-from bridgelib.inference.pairing import write_untuned
 
 
 @dataclass

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from bridgelib.backbones.presets import preset_named
 from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.language import language_spectrum
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.presets import project_presets
-from bridgelib.backbones.presets import preset_named
 from bridgelib.pipeline.stage import Job, Metrics, stage
 from bridgelib.pipeline.steps.language import load_lm
 

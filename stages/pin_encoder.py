@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec, require_siglip
+from bridgelib.backbones.presets import preset_named
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.presets import project_presets
-from bridgelib.backbones.presets import preset_named
 from bridgelib.pipeline.stage import Job, stage
 
 

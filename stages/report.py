@@ -4,11 +4,11 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.statistics.spectrum import Spectrum
 from bridgelib.core.formats import is_off, write_json
 from bridgelib.data.corpus import Corpus
+from bridgelib.inference.start import Start
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.inputs import images_folder
 from bridgelib.pipeline.params import Params
 from bridgelib.pipeline.stage import Job, stage
-from bridgelib.inference.start import Start
 from bridgelib.report import results
 from bridgelib.report.findings import CaptionFindings, ClassFindings, Findings
 from bridgelib.report.page import write_page

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import ConnectorSettings, PromptSettings, TrainSettings
 from bridgelib.captioning.training.frozen import train_frozen
@@ -11,9 +10,9 @@ from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.core.settings import RuntimeSettings
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
+from bridgelib.inference.start import Start
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.stage import Job, parallel_stage
-from bridgelib.inference.start import Start
 from bridgelib.pipeline.steps.language import load_lm, pass_on
 from bridgelib.report.results import CURVE
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from bridgelib.captioning import reranking
-from bridgelib.captioning.decoding import candidates
 from typing import TypeVar
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language.budget import images_at_once
+from bridgelib.captioning import reranking
+from bridgelib.captioning.decoding import candidates
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question

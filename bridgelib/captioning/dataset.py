@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language.budget import tokens_at_once
+from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.questions import has_captions
 from bridgelib.captioning.turns import Turn, measure
-from bridgelib.backbones.encoder.spec import Encoded
-from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.core.progress import progress
 from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.store import FeatureStore
@@ -72,7 +72,12 @@ class CaptionSet:
         return Shortlist(head, used, torch.stack([own.softmax(-1).float().sum(0) for own in logits]).sum(0))
 
     def losses(
-        self, members: Sequence[int], *, low: bool, shown: Sequence[str] | None = None, shortlist: Shortlist | None = None
+        self,
+        members: Sequence[int],
+        *,
+        low: bool,
+        shown: Sequence[str] | None = None,
+        shortlist: Shortlist | None = None,
     ) -> Tensor:
         """`shown` names, for every example of the set, an image to show in place of its own."""
         return self.model.losses(*self._inputs(members, shown), low=low, shortlist=shortlist)

@@ -27,7 +27,7 @@ from bridgelib.data.features.store import FeatureStore
 Item = tuple[str, Question]  # an image and what is asked about it
 Answers = Mapping[Item, str]
 References = Mapping[Item, list[str]]
-_IMAGES_WITH_WORDS = 2
+_IMAGES_WITH_WORDS, _IMAGES_IN_OTHER_MODE = 2, 128
 
 
 def evaluate_captioner(
@@ -39,7 +39,9 @@ def evaluate_captioner(
     max_tokens: int | None = None,
     untuned: Callable[[], CaptionModel] | None = None,
 ) -> dict[str, Any]:
-    """Losses are on val, and the rest on test, else on val. Each token mode is scored, and the `untuned` start too.
+    """Losses are on val, and the rest on test, else on val. The `untuned` start is scored too.
+
+    The token mode that is not in use is scored on a sample.
 
     A corpus of test rows alone gets its losses on those, in the main mode, and has no nearest training photo.
     """
@@ -51,10 +53,15 @@ def evaluate_captioner(
     captions = {item: references[item] for item in rows if short_answer_share(rows[item]) < 0.5}
     questions = {item: references[item] for item in rows if item[1].text}
 
-    modes = ("full", "low") if model.connector.has_low_mode and train else (main_mode,)
-    val = CaptionSet(model, store, corpus.texts_of("val") or scored, max_tokens)
-    systems = {mode: _losses(val, low=mode == "low") for mode in modes}
-    said = {mode: _answers(model, store, references, decode, mode) for mode in modes}
+    val = corpus.texts_of("val") or scored
+    systems = {main_mode: _losses(CaptionSet(model, store, val, max_tokens), low=main_mode == "low")}
+    said = {main_mode: _answers(model, store, references, decode, main_mode)}
+    if model.connector.has_low_mode and train:
+        other, sample = "full" if main_mode == "low" else "low", _sample(row.hash for row in scored)
+        few = _sample(row.hash for row in val)
+        few_rows = CaptionSet(model, store, [row for row in val if row.hash in few], max_tokens)
+        systems[other] = _losses(few_rows, low=other == "low")
+        said[other] = _answers(model, store, [item for item in rows if item[0] in sample], decode, other)
     if untuned:
         said["untuned"] = _answers(untuned(), store, references, decode, main_mode)
     results: dict[str, Any] = {
@@ -70,8 +77,11 @@ def evaluate_captioner(
         asked = [(image, question.text) for image, question in captions]
         nearest = dict(zip(captions, nearest_answers(store, long_ones, asked), strict=True)) if train else None
         for name, answers in (said | {"nearest_photo": nearest} if nearest else said).items():
-            scores, each = _caption_scores(answers, captions, demo=corpus.notes["demo"])
+            if not (answered := {item: texts for item, texts in captions.items() if item in answers}):
+                continue
+            scores, each = _caption_scores(answers, answered, captions, demo=corpus.notes["demo"])
             systems[name] = {key: systems.get(name, {}).get(key, {}) | own for key, own in scores.items()}
+            systems[name] |= _size(answered, captions)
             if name == main_mode:
                 results["items"] = _listed(captions, answers, cider=each)
     if questions:
@@ -106,6 +116,16 @@ def _answers(
     return ChainMap(*ranks.all_gather(answers))
 
 
+def _sample(images: Iterable[str]) -> set[str]:
+    """The lowest content hashes are a fair one."""
+    return set(sorted(set(images))[:_IMAGES_IN_OTHER_MODE])
+
+
+def _size(answered: Collection[Item], asked: Collection[Item]) -> dict[str, int]:
+    """How many images a system was scored on, if not on all."""
+    return {"images": len({image for image, _ in answered})} if len(answered) < len(asked) else {}
+
+
 def _another(images: Iterable[str]) -> dict[str, str]:
     """For each image, a wrong one."""
     order = sorted(set(images))
@@ -127,9 +147,13 @@ def _losses(val: CaptionSet, *, low: bool) -> dict[str, Any]:
     return {"metrics": per_token(np.arange(len(val))), "intervals": over_items(len(val), per_token)}
 
 
-def _caption_scores(answers: Answers, references: References, *, demo: bool) -> tuple[dict[str, Any], np.ndarray]:
+def _caption_scores(
+    answers: Answers, references: References, everyones: References, *, demo: bool
+) -> tuple[dict[str, Any], np.ndarray]:
     """The metrics with their intervals, and each item's CIDEr."""
-    scores = CaptionScores.of([answers[item] for item in references], list(references.values()))
+    scores = CaptionScores.of(
+        [answers[item] for item in references], list(references.values()), list(everyones.values())
+    )
     metrics = scores.summary()
     if demo:
         right = [figures_named(answers[item]) == figures_named(texts[0]) for item, texts in references.items()]
@@ -151,11 +175,15 @@ def _answer_scores(
     images, questions = [image for image, _ in references], [question.text for _, question in references]
 
     def scored(answers: Answers) -> np.ndarray:
-        return np.array([accuracy(answers[item], texts) for item, texts in references.items()])
+        return np.array([accuracy(answers[item], texts) for item, texts in references.items() if item in answers])
 
     scores = {"accuracy": scored(said[main]), "accuracy_wrong_image": scored(misled), "blind_accuracy": scored(blind)}
     gains = {name: scores["accuracy"] - own for name, own in scores.items() if name != "accuracy"}
-    others = {name: with_intervals({"accuracy": scored(own)}, images) for name, own in said.items() if name != main}
+    others = {
+        name: with_intervals({"accuracy": scored(own)}, [image for image, _ in answered]) | _size(answered, references)
+        for name, own in said.items()
+        if name != main and (answered := [item for item in references if item in own])
+    }
     return with_intervals(scores, images) | {
         "gains": with_intervals(gains, images),
         "others": others,

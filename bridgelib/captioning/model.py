@@ -1,13 +1,8 @@
 """A frozen language model that sees: connector, prompt and model together."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from bridgelib.captioning.reranking import Reranker
-from bridgelib.backbones.language.shortlist import Shortlist
-from operator import add
 from pathlib import Path
 
 import torch
@@ -20,13 +15,14 @@ from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.runner import Runner
+from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE, LORA_FORMAT, PROMPT_FILE, PROMPT_FORMAT
 from bridgelib.captioning.loss import token_losses
-from bridgelib.captioning.search import beam_search
-from bridgelib.captioning.settings import DecodeSettings, PromptSettings
-from bridgelib.captioning.turns import Prompter, Question, Token, Turn, in_rows, measure
+from bridgelib.captioning.reranking import Reranker
+from bridgelib.captioning.settings import PromptSettings
+from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
 
 Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
 _ROW_STEP = 64  # Rows are probed at multiples of this, so that a slightly longer one needs no new probe.
@@ -98,7 +94,12 @@ class CaptionModel(nn.Module):
         return self._runner(fastest_decoder, sequence, -(-row // _ROW_STEP) * _ROW_STEP)
 
     def logits(
-        self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool, shortlist: Shortlist | None = None
+        self,
+        images: Sequence[Encoded],
+        turns: Sequence[Sequence[Turn]],
+        *,
+        low: bool,
+        shortlist: Shortlist | None = None,
     ) -> Tensor:
         """For each answer token, in order. `turns` holds each image's own."""
         groups: list[Group] = list(zip(self.image_prefixes(images, low), turns, strict=True))
@@ -106,7 +107,12 @@ class CaptionModel(nn.Module):
         return runner.logits(self.rows(groups if runner.shortcuts.shares_prefixes else apart(groups)), None, shortlist)
 
     def losses(
-        self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False, shortlist: Shortlist | None = None
+        self,
+        images: Sequence[Encoded],
+        turns: Sequence[Sequence[Turn]],
+        *,
+        low: bool = False,
+        shortlist: Shortlist | None = None,
     ) -> Tensor:
         """Nats for each answer token. With a `shortlist`, only the tokens on it compete."""
         logits = self.logits(images, turns, low=low, shortlist=shortlist)

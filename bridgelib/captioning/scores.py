@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from bridgelib.backbones.language.words import words
 
 Words = Sequence[str]
+References = Sequence[Sequence[str]]  # each image's
 Grams = Counter[tuple[str, ...]]
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA, _CIDER_SIGMA = 1.2, 6.0
@@ -24,15 +25,15 @@ class CaptionScores:
     cider: np.ndarray
 
     @classmethod
-    def of(cls, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> "CaptionScores":
+    def of(cls, candidates: Sequence[str], references: References, corpus: References | None = None) -> "CaptionScores":
+        """CIDEr weighs a phrase by its rarity in `corpus`, which is by default the references themselves."""
         pairs = [(words(said), [words(text) for text in own]) for said, own in zip(candidates, references, strict=True)]
-        spread = Counter(
-            gram for _, own in pairs for gram in {g for text in own for n in _ORDERS for g in _grams(text, n)}
-        )
+        corpus = corpus or references
+        spread = Counter(gram for own in corpus for gram in _all_grams(map(words, own)))
         return cls(
             np.array([_bleu_counts(*pair) for pair in pairs]),
             np.array([100 * _rouge_l(*pair) for pair in pairs]),
-            np.array([100 * _cider(*pair, spread, len(pairs)) for pair in pairs]),
+            np.array([100 * _cider(*pair, spread, len(corpus)) for pair in pairs]),
         )
 
     def summary(self, images: np.ndarray | slice = slice(None)) -> dict[str, float]:
@@ -48,6 +49,10 @@ class CaptionScores:
 
 def _grams(text: Words, order: int) -> Grams:
     return Counter(tuple(text[start : start + order]) for start in range(len(text) - order + 1))
+
+
+def _all_grams(texts: Iterable[Words]) -> set[tuple[str, ...]]:
+    return {gram for text in texts for order in _ORDERS for gram in _grams(text, order)}
 
 
 def _bleu_counts(candidate: Words, references: Sequence[Words]) -> list[int]:

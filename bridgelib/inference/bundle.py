@@ -1,11 +1,9 @@
 """A bundle: a folder of safetensors and JSON with a model card, which needs nothing else from its project."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.captioning.files import PROMPT_FILE, PROMPT_FORMAT
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 

@@ -2,26 +2,31 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, tee
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.files import CONNECTOR_FILE
+from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.core.errors import BridgeError
+from bridgelib.core.formats import write_bytes
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
-from bridgelib.inference.bundle import CAPTIONER, read_manifest, write_captioner_manifest
+from bridgelib.data.fingerprints import FILE as FINGERPRINTS
+from bridgelib.inference.bundle import CAPTIONER, CARD, MANIFEST, read_manifest
+from bridgelib.inference.captioner_files import write_manifest
 from bridgelib.inference.inputs import AnyImage, Images, as_image, each_image
-from bridgelib.inference.packing import with_packed_files
+from bridgelib.inference.packing import Pack, with_packed_files
 
 
 class Options(TypedDict, total=False):
@@ -30,6 +35,7 @@ class Options(TypedDict, total=False):
     low: bool | None
     beams: int | None
     max_tokens: int | None
+    rerank: bool | None
 
 
 def load_bundle(
@@ -44,14 +50,18 @@ def load_bundle(
 
 
 class Captioner:
-    def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
+    def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool, bundle: Path | None = None) -> None:
+        """What `save` needs of the `bundle` that the model came from is read now, since that folder may not last."""
         self.model, self.decode, self.low = model, decode, low
+        self._pack = Pack.of(bundle) if bundle else None
+        history = [bundle / name for name in (CARD, FINGERPRINTS)] if bundle else []
+        self._history = {path.name: path.read_bytes() for path in history if path.is_file()}
         self.encoder = VisionEncoder(model.paired.encoder, model.lm.runtime)
 
     @staticmethod
     def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
         model.save(folder)
-        write_captioner_manifest(folder, model.paired.encoder.backbone, model.lm.backbone, decode, low=low)
+        write_manifest(folder, model.paired.encoder.backbone, model.lm.backbone, decode, low=low)
 
     @classmethod
     def load(
@@ -66,7 +76,48 @@ class Captioner:
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
         model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code)
-        return cls(model, replace(decode, batch_size=batch_size), low=low)
+        return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder))
+
+    @classmethod
+    def fit(
+        cls,
+        source: str | os.PathLike[str],
+        *,
+        init: str | os.PathLike[str] = "portal",
+        encoder: str = USUAL_ENCODER,
+        lm: str = USUAL_LM,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        trust_remote_code: bool = False,
+    ) -> "Captioner":
+        """From a table or folder, as data.captions takes. It trains as the pipeline does, to the same weights.
+
+        `settings` holds any other keys of params.yaml, such as {"train.epochs": 1, "data.images": "photos"}.
+        """
+        from bridgelib.inference.captioner_fitting import fit_bundle  # Only a fit needs the readers.
+        from bridgelib.inference.fit_settings import chosen
+
+        given = {"init": init, "encoder": encoder, "lm": lm, "seed": seed, "trust_remote_code": trust_remote_code}
+        given |= {"data.captions": os.path.abspath(os.path.expanduser(source)), "data.classes": None}
+        runtime = Runtime.choose(RuntimeSettings(device, precision))
+        with TemporaryDirectory(prefix="bridgelib-") as scratch:
+            bundle = fit_bundle(chosen(given | dict(settings or {})), runtime, Path(scratch))
+            return cls.load(bundle, device=device, precision=precision, trust_remote_code=trust_remote_code)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """As a bundle. A captioner that is there already is replaced."""
+        folder = Path(folder).expanduser()
+        if folder.exists() and not (folder / CONNECTOR_FILE).exists() and (folder.is_file() or any(folder.iterdir())):
+            raise BridgeError(f"{folder} holds other files, so nothing was written. Name a new or an empty folder.")
+        for name in (MANIFEST, LORA_FILE, CARD, FINGERPRINTS):  # Without its manifest, half a bundle cannot be loaded.
+            (folder / name).unlink(missing_ok=True)
+        for name, content in self._history.items():
+            write_bytes(folder / name, content)
+        if self._pack:
+            self._pack.copy_to(folder)
+        self.write(folder, self.model, self.decode, low=self.low)
 
     def caption(
         self,
@@ -76,12 +127,13 @@ class Captioner:
         low: bool | None = None,
         beams: int | None = None,
         max_tokens: int | None = None,
+        rerank: bool | None = None,
     ) -> list[str]:
         """A caption for each image, and for each one in a folder. None keeps the bundle's setting.
 
         `prompt` is a question for all of the images, or a list with one for each.
         """
-        return list(self.stream(images, prompt=prompt, low=low, beams=beams, max_tokens=max_tokens))
+        return list(self.stream(images, prompt=prompt, low=low, beams=beams, max_tokens=max_tokens, rerank=rerank))
 
     def stream(
         self, images: Images, *, prompt: str | Sequence[str] | None = None, **options: Unpack[Options]
@@ -136,11 +188,12 @@ class Captioner:
         self,
         asked: Iterable[tuple[AnyImage, Sequence[Question]]],
         low: bool | None = None,
-        beams: int | None = None,
-        max_tokens: int | None = None,
+        **search: Any,
     ) -> Iterator[str]:
-        given = {key: value for key, value in {"beams": beams, "max_tokens": max_tokens}.items() if value is not None}
+        given = {key: value for key, value in search.items() if value is not None}
         decode, low = replace(self.decode, **given), self.low if low is None else low
+        if decode.rerank and self._pack:
+            self._pack.require_text_tower()
         for_images, for_questions = tee(asked)
         features = self.encoder.encode(as_image(image) for image, _ in for_images)
         pairs = zip(features, (questions for _, questions in for_questions), strict=True)

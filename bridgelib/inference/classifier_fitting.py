@@ -26,7 +26,6 @@ from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.training_images import classifier_fingerprints
 
 
-
 def fit_bundle(
     data: DataSettings, names: AnchorSettings, encoder: str | None, runtime: Runtime, seed: int
 ) -> ClassifierBundle:
@@ -44,5 +43,7 @@ def fit_bundle(
         extract(paths, spec, runtime, scratch / "features", scratch / "shards", patches=False)
         anchors = Anchors.of(corpus.notes["names"], names.templates, backbone, TextEncoder(backbone, runtime).encode)
         head = fit_head(corpus, FeatureStore(scratch / "features"), anchors, AdapterSettings(), seed)
-    card = card_text(CLASSIFIER, {"encoder": backbone}, corpus, {"anchors": asdict(names), "seed": seed}, {}, in_project=False)
+    card = card_text(
+        CLASSIFIER, {"encoder": backbone}, corpus, {"anchors": asdict(names), "seed": seed}, {}, in_project=False
+    )
     return ClassifierBundle(head, anchors, spec, card, classifier_fingerprints(corpus, head.settings.shots, seed))

@@ -19,7 +19,6 @@ from bridgelib.inference.bundle import (
     CLASSIFIER,
     MANIFEST,
     kind_of,
-    needs_question,
     read_manifest,
 )
 

@@ -1,5 +1,6 @@
 """The settings of `Captioner.fit`: those of params.yaml, by their dotted keys."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
@@ -33,7 +34,11 @@ class FitSettings(PairingSettings):
 
 def chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
     """By dotted key, without those that are left to the recipe."""
-    return {key: value for key, value in flattened(settings).items() if value != AUTO or key not in AUTO_KEYS}
+    return {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in flattened(settings).items()
+        if value != AUTO or key not in AUTO_KEYS
+    }
 
 
 def _built(kind: Any, prefix: str, unused: dict[str, Any]) -> Any:

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from bridgelib.backbones.pinning import folder_revision
+from bridgelib.backbones.presets import Preset, Presets, preset_named
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import json_bytes
+from bridgelib.inference.start import BUNDLE, FRESH, kind_of_start
 from bridgelib.pipeline import inputs, own_stages, paths, start
 from bridgelib.pipeline.code import code_digest, read_modules
 from bridgelib.pipeline.declaration import declarations
 from bridgelib.pipeline.memo import Memo
 from bridgelib.pipeline.params import Params, checked_params
 from bridgelib.pipeline.presets import project_presets
-from bridgelib.backbones.presets import Preset, Presets, preset_named
-from bridgelib.inference.start import BUNDLE, FRESH, kind_of_start
 from bridgelib.pipeline.program import clear_errors
 
 # The line that `bridgelib init` writes. A requirement on a Git commit has its version in a comment.

@@ -12,8 +12,8 @@ from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.base import BaseConnector
 from bridgelib.captioning.connectors.grid import Grid
-from bridgelib.captioning.connectors.merging import kept, merged
 from bridgelib.captioning.connectors.kinds import empty_connector
+from bridgelib.captioning.connectors.merging import kept, merged
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import Format
 
@@ -56,7 +56,9 @@ class PairedConnector:
     def save(self, path: Path) -> None:
         weights = {name: weight.cpu().numpy() for name, weight in self.module.state_dict().items()}
         models = {"encoder": asdict(self.encoder), "lm": asdict(self.lm)}
-        FORMAT.save_arrays(path, weights, {"kind": self.module.kind, "shape": self.module.shape, "keep": self.keep} | models)
+        FORMAT.save_arrays(
+            path, weights, {"kind": self.module.kind, "shape": self.module.shape, "keep": self.keep} | models
+        )
 
     @classmethod
     def load(cls, path: Path) -> "PairedConnector":

@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from bridgelib.backbones.encoder.cost import encoding_cost
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.distributed import Ranks
@@ -19,6 +20,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import digest, file_digest, replacing, write_bytes
 from bridgelib.core.progress import progress
 from bridgelib.core.runtime import Runtime
+from bridgelib.core.speed import in_words, operations_a_second
 from bridgelib.data.features.shard import CACHED_FOOTERS, Shard, shard_bytes
 from bridgelib.data.features.store import FeatureStore
 
@@ -41,6 +43,9 @@ def extract(
     all_new = sum(ranks.all_gather(len(new)))
     if ranks.is_main:
         _require_room(folder, len(images), all_new, spec, patches)
+        if new:
+            seconds = len(new) * encoding_cost(spec, runtime) / operations_a_second(runtime)
+            logger.info("Encoding them takes %s.", in_words(seconds))
     sources = (_unchanged_bytes(images[image], image) for image in new)
     encoded: Iterator[Encoded] = iter(())
     if new:

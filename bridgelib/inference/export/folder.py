@@ -75,7 +75,7 @@ def _write_with_own_code(source: CaptionModel, generation: dict[str, Any], folde
     learned = [token for token in prompter.tokens(Question()) if token.slot]
     prompt = source.embed(sorted(learned, key=lambda token: token.slot))
     connector = {"kind": source.connector.kind, "shape": source.connector.shape}
-    shared = {"connector": connector, "low": low, "image_id": len(lm.tokenizer)}
+    shared = {"connector": connector, "low": low, "keep": source.paired.keep, "image_id": len(lm.tokenizer)}
     lm.tokenizer.add_tokens([f"<|bridge_{slot or 'image'}|>" for slot in range(len(prompt) + 1)], special_tokens=True)
     lm.tokenizer.pad_token = lm.tokenizer.pad_token or lm.tokenizer.convert_ids_to_tokens(prompter.template.end)
     lm.tokenizer.chat_template = CHAT_TEMPLATE

@@ -15,6 +15,7 @@ from transformers import (
 
 from bridgelib.backbones.encoder.stock import stock_output
 from bridgelib.captioning.connectors.kinds import connector_class
+from bridgelib.captioning.connectors.merging import merged
 from bridgelib.captioning.search import curb_repetition
 
 _NO_LOSS = -100  # transformers' label for a token that is not scored
@@ -95,10 +96,10 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         return embeds
 
     def _image_tokens(self, pixel_values: Tensor, spatial_shapes: Tensor) -> Tensor:
-        """Those of all the images, one after another. The processor keeps as many places as `token_grid` says."""
+        """Those of all the images, one after another."""
         bridge, features = self.config.bridge, []
         for patches, (rows, columns) in zip(pixel_values, spatial_shapes.tolist(), strict=True):
             output = stock_output(self.vision_tower, patches[: rows * columns].unflatten(0, (rows, columns)))
             chosen = output.last_hidden_state if bridge["layer"] is None else output.hidden_states[bridge["layer"]]
             features.append(chosen.half().view(rows, columns, -1))  # as the connector saw them in training
-        return torch.cat(self.connector.each(features, low=bridge["low"]))
+        return torch.cat(merged(self.connector.each(features, low=bridge["low"]), bridge["keep"]))

@@ -15,6 +15,7 @@ from bridgelib.backbones.encoder.patches import cut_patches
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.language.template import Template, tokenize
 from bridgelib.captioning.connectors.kinds import empty_connector
+from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.turns import Prompter, Question
 from bridgelib.core.errors import BridgeError
 from bridgelib.inference.inputs import as_image
@@ -52,7 +53,8 @@ class BridgeProcessor(ProcessorMixin):
         prompter = Prompter(self.tokenizer, Template(**bridge["template"]), bridge["prompt"])
         grids, rows = [cut_patches(_opened(image), spec) for image in images], []
         for grid, own in zip(grids, texts, strict=True):
-            image = [bridge["image_id"]] * math.prod(connector.token_grid(grid.shape[:2], low=bridge["low"]))
+            tokens = math.prod(connector.token_grid(grid.shape[:2], low=bridge["low"]))
+            image = [bridge["image_id"]] * kept(tokens, bridge["keep"])
             rows.append(torch.tensor(prompter.template.opening + image + self._after_image(prompter, own)))
 
         # Every image is padded to the same length, because a pipeline can batch them only so.
