@@ -1,6 +1,5 @@
 """`bridgelib serve`, under many clients at once against one at a time."""
 
-import atexit
 import base64
 import subprocess
 import sys
@@ -16,26 +15,27 @@ _CLIENTS, _ROUNDS = 16, 6
 def served(bench: Bench, clients: int) -> Work:
     from openai import OpenAI
 
+    images = list(bench.images(bench.few(_CLIENTS * _ROUNDS)).values())
     options = ["--model", str(bench.bundle), "--port", "0", "--precision", bench.settings.precision]
     server = subprocess.Popen([sys.executable, "-m", "bridgelib", "serve", *options], stdout=subprocess.PIPE, text=True)
-    atexit.register(server.terminate)
     assert server.stdout
-    client = OpenAI(base_url=f"{server.stdout.readline().split()[-1]}/v1", api_key="unused", max_retries=0)
+    address = server.stdout.readline().split()[-1]  # It is printed once the model is warm.
+    chat = OpenAI(base_url=f"{address}/v1", api_key="unused", max_retries=0).chat.completions
 
     def ask(image: Path) -> None:
         url = f"data:image/jpeg;base64,{base64.b64encode(image.read_bytes()).decode()}"
-        client.chat.completions.create(
+        chat.create(
             model="any", messages=[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
         )
 
     def run() -> None:
-        with ThreadPoolExecutor(clients) as pool:
-            list(pool.map(ask, images))
-        server.terminate()  # Its peak memory counts only once it has ended.
-        server.wait()
+        try:
+            with ThreadPoolExecutor(clients) as pool:
+                list(pool.map(ask, images))
+        finally:
+            server.kill()  # Its peak memory counts only once it has ended.
+            server.wait()
 
-    images = list(bench.images(bench.few(_CLIENTS * _ROUNDS)).values())
-    ask(images[0])
     return Work(run, len(images))
 
 

@@ -5,6 +5,7 @@ import base64
 import http.client
 import io
 import json
+import re
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import openai
@@ -131,6 +133,14 @@ def test_the_openai_client_gets_the_librarys_answer_whole_or_streamed(chat):
     assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * 4 + ["stop"]
     assert last.usage == whole.usage
     assert [model.id for model in chat.client.models.list()] == [chat.client.models.retrieve("colours").id]
+
+
+def test_the_manuals_example_runs(chat, tmp_path, monkeypatch, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/serving.md").read_text(), re.S)
+    monkeypatch.chdir(tmp_path)
+    picture(100, "blue").save("a.jpg")
+    exec(example.replace("8000", str(chat.port)), {})
+    assert capsys.readouterr().out == chat.captioner.ask("a.jpg", "What is it?") + "\n"
 
 
 def test_an_answer_ends_at_the_limit_or_at_a_stop(chat):
