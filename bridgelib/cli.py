@@ -13,6 +13,7 @@ from pathlib import Path
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.output import print_error
 from bridgelib.core.program import start_quickly, stop_quietly
+from bridgelib.core.settings import PRECISIONS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -73,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def running(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
-        command.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+        command.add_argument("--precision", default="auto", choices=PRECISIONS)
         return command
 
     def over_data(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -123,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (caption, ask, serve):
         command.add_argument("--tokens", choices=["full", "low"], help="how many tokens an image takes")
         command.add_argument("--beams", type=int, help="1 is greedy")
+        command.add_argument("--rerank", action=argparse.BooleanOptionalAction, help="better captions, more slowly")
         command.add_argument("--max-tokens", type=int, metavar="N", help="the most tokens in an answer")
         command.add_argument("--batch-size", type=int, metavar="N", help="images at once; fewer save memory")
 
@@ -137,7 +139,9 @@ def _parser() -> argparse.ArgumentParser:
 
     pack = add("pack", "Copy a bundle with the frozen weights that it needs, for an offline machine.", _pack)
     pack.add_argument("out", type=Path, metavar="OUT", help="a new folder")
-    pack.add_argument("--text-tower", action="store_true", help="keep the encoder's text tower, for new class names")
+    pack.add_argument(
+        "--text-tower", action="store_true", help="keep the encoder's text tower, for new classes and --rerank"
+    )
 
     export = add("export", "Write a captioner for transformers, or a classifier as one ONNX file.", _export)
     export.add_argument("out", type=Path, metavar="OUT", help="a new folder, or a new .onnx file")

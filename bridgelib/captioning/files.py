@@ -1,5 +1,6 @@
 """The files that hold a captioner's trained weights. Reading their fields needs no torch."""
 
+import re
 from pathlib import Path
 
 from bridgelib.core.formats import Format
@@ -12,3 +13,9 @@ LORA_FORMAT = Format("lora", 2)
 def needs_question(folder: Path) -> bool:
     """Whether a captioner was trained on questions alone."""
     return PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1]["knows_captions"] is False
+
+
+def tokenizer_class(folder: Path) -> str | None:
+    """Its name in transformers. Version 1 did not store it."""
+    name = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1].get("tokenizer_class")
+    return name if name and re.fullmatch(r"\w*Tokenizer\w*", name) else None  # A bundle may name nothing else.

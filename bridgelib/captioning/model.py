@@ -57,6 +57,7 @@ class CaptionModel(nn.Module):
             "longest_answer": self.longest_answer,
             "knows_captions": self.knows_captions,
             "lora": bool(changes),
+            "tokenizer_class": type(self.lm.tokenizer).__name__,
         }
         PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, {"offsets": self.offsets.detach().cpu().numpy()}, fields)
         if changes:

@@ -19,3 +19,16 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
     # At a few hundred tokens, two plain products are two to three times faster than the CPU's flash kernel.
     scores = queries @ keys.mT
     return (scores if mask is None else scores.add_(mask)).softmax(-1) @ values
+
+
+def attend_in_groups(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float | None = None
+) -> Tensor:
+    """Grouped-query attention, which gives [batch, tokens, heads, size]."""
+    rows, heads, length, size = queries.shape
+    key_heads = keys.shape[1]
+    # Heads that share keys become more queries of one head, so no key is repeated.
+    queries = queries.to(values.dtype).reshape(rows, key_heads, -1, size) * (scale or size**-0.5)
+    mask = None if mask is None else mask.repeat(1, 1, heads // key_heads, 1)
+    attended = attend(queries, keys.to(values.dtype), values, mask)
+    return attended.view(rows, heads, length, -1).transpose(1, 2).contiguous()

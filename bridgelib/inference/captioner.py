@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE
+from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE, tokenizer_class
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
@@ -39,11 +40,15 @@ class Options(TypedDict, total=False):
 
 
 def load_bundle(
-    folder: Path, runtime: Runtime, *, trust_remote_code: bool = False
+    folder: Path, runtime: Runtime, *, trust_remote_code: bool = False, stock: bool = True
 ) -> tuple[CaptionModel, DecodeSettings, bool]:
-    """The model, how it decodes, and whether it uses low-token mode."""
+    """The model, how it decodes, and whether it uses low-token mode. With `stock`, it is in transformers' classes."""
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
-    lm = LanguageModel.load(with_packed_files(connector.lm, folder), runtime, trust_remote_code=trust_remote_code)
+    backbone, tokenizer = with_packed_files(connector.lm, folder), tokenizer_class(folder)
+    if tokenizer and not (stock or trust_remote_code) and is_plain_llama(backbone):
+        lm = LanguageModel.load_quickly(backbone, runtime, tokenizer)
+    else:
+        lm = LanguageModel.load(backbone, runtime, trust_remote_code=trust_remote_code)
     model = CaptionModel.load(folder, lm)
     with_packed_files(model.paired.encoder.backbone, folder)
     return model, DecodeSettings(**manifest["decode"]), manifest["low"]
@@ -75,7 +80,7 @@ class Captioner:
     ) -> "Captioner":
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
-        model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code)
+        model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code, stock=False)
         return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder))
 
     @classmethod

@@ -40,7 +40,7 @@ class Pack:
     def require_text_tower(self) -> None:
         if not self.text_tower:
             raise BridgeError(
-                "This bundle was packed without the text tower, which new class names need. "
+                "This bundle was packed without the text tower, which new class names and re-ranking need. "
                 "Pack it again with --text-tower."
             )
 

@@ -93,7 +93,7 @@ def load_captioner(options: argparse.Namespace) -> tuple[Captioner, Options]:
         batch_size=options.batch_size,
     )
     low = None if options.tokens is None else options.tokens == "low"
-    return captioner, Options(low=low, beams=options.beams, max_tokens=options.max_tokens)
+    return captioner, Options(low=low, beams=options.beams, max_tokens=options.max_tokens, rerank=options.rerank)
 
 
 def _captions(options: argparse.Namespace, images: Iterable[Path]) -> Answers:

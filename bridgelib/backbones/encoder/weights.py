@@ -1,20 +1,18 @@
-"""A SigLIP tower's weights, straight from its files. Importing transformers' models takes longer than loading them."""
+"""A SigLIP tower's weights, by part."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from bridgelib.backbones.encoder.spec import tower_config
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.core.errors import BridgeError, first_line
+from bridgelib.backbones.stored import stored_weights
+from bridgelib.core.errors import BridgeError
 
 _LANDMARK = "embeddings.position_embedding.weight"  # Each tower has one.
-_INDEX = "model.safetensors.index.json"
 
 
 @dataclass(frozen=True)
@@ -24,18 +22,13 @@ class Weights:
     backbone: Backbone
     config: Mapping[str, Any]
     device: torch.device
-    stored: Mapping[str, Tensor]  # mapped into memory, so what is not used is not read
+    stored: Mapping[str, Tensor]
     prefix: str
 
     @classmethod
     def of(cls, backbone: Backbone, tower: str, device: torch.device) -> "Weights":
         """`tower` is vision or text."""
-        sharded = (backbone.folder / _INDEX).exists()
-        files = sorted(set(backbone.json_file(_INDEX)["weight_map"].values())) if sharded else ["model.safetensors"]
-        try:
-            stored = {name: weight for file in files for name, weight in load_file(backbone.folder / file).items()}
-        except (OSError, SafetensorError) as error:
-            raise BridgeError(f"Cannot load {backbone.id}: {first_line(error)}") from error
+        stored = stored_weights(backbone)
         prefix = next((name for name in stored if name.endswith(_LANDMARK) and tower in name), f"{tower}_model.")
         return cls(backbone, tower_config(backbone, tower), device, stored, prefix.removesuffix(_LANDMARK))
 

@@ -34,6 +34,19 @@ class Description:
             tokenizer.chat_template = backbone.json_file(_PROCESSOR_TEMPLATE)["chat_template"]
         return cls(backbone, tokenizer, context, width, family.markers if family else None, _stops(backbone))
 
+    @classmethod
+    def of_llama(cls, backbone: Backbone, tokenizer_class: str) -> "Description":
+        """As `load`, without transformers' Auto classes, which take a second to import."""
+        import transformers
+
+        config, tokenizer = (
+            backbone.json_file("config.json"),
+            backbone.pretrained(getattr(transformers, tokenizer_class)),
+        )
+        return cls(
+            backbone, tokenizer, config["max_position_embeddings"], config["hidden_size"], None, _stops(backbone)
+        )
+
     def require_context(self, length: int, what: str = "A sequence") -> None:
         if self.context and length > self.context:
             raise BridgeError(

@@ -19,7 +19,7 @@ from bridgelib.backbones.language.model import LanguageModel, decoder_layers
 from bridgelib.backbones.language.norms import lean_forwards
 from bridgelib.backbones.language.products import packed_forwards
 from bridgelib.backbones.language.shortlist import SHORTLIST
-from bridgelib.core.attention import attend
+from bridgelib.core.attention import attend_in_groups
 
 WANTED: ContextVar[Tensor] = ContextVar("wanted")  # the places that need logits, counted through all rows
 _ATTENTION = "bridgelib"
@@ -54,7 +54,7 @@ class Twins:
         if shortcuts.picks_logits:
             head = twin.get_output_embeddings()
             head.forward = partial(_run_head, head.forward)
-        if shortcuts.lean_attention:
+        if shortcuts.lean_attention and not self.lm.is_own:
             _use_lean_attention(twin)
         return twin
 
@@ -93,12 +93,6 @@ def _use_lean_attention(model: Any) -> None:
 def _attention(
     _module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
 ) -> tuple[Tensor, None]:
-    if options.get("softcap"):  # It changes only large scores, so the probe could miss it.
-        raise NotImplementedError("softcap")
-    rows, heads, length, size = query.shape
-    key_heads = key.shape[1]
-    # Heads that share keys become more queries of one head, so no key is repeated.
-    queries = query.to(value.dtype).reshape(rows, key_heads, -1, size)
-    mask = attention_mask.repeat(1, 1, heads // key_heads, 1)
-    attended = attend(queries * (options.get("scaling") or size**-0.5), key.to(value.dtype), value, mask)
-    return attended.view(rows, heads, length, -1).transpose(1, 2).contiguous(), None
+    if options.get("softcap") or attention_mask is None:  # A cap changes only large scores, which the probe could miss.
+        raise NotImplementedError("a cap on the scores, or no mask")
+    return attend_in_groups(query, key, value, attention_mask, options.get("scaling")), None

@@ -29,10 +29,9 @@ class Change(nn.Module):
 
 def linear_layers(model: nn.Module) -> dict[str, Any]:
     """By name. A subclass with a forward of its own, such as a router, is not one."""
-    from transformers.pytorch_utils import Conv1D
-
-    plain = (nn.Linear.forward, Conv1D.forward)
-    return {name: module for name, module in model.named_modules() if type(module).forward in plain}
+    # GPT-2's class is told by name, because importing it takes a second.
+    plain = ("Linear.forward", "Conv1D.forward")
+    return {name: module for name, module in model.named_modules() if type(module).forward.__qualname__ in plain}
 
 
 def matrix_of(layer: Any) -> Tensor:

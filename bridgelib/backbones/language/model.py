@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bridgelib.backbones.families import family_of, whole_model
 from bridgelib.backbones.language.description import Description
+from bridgelib.backbones.language.llama import Llama
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.linear import has_onednn
 from bridgelib.core.runtime import Runtime
@@ -23,7 +24,8 @@ class LanguageModel:
         self.backbone, self.tokenizer = description.backbone, description.tokenizer
         self.recomputes = False  # whether a layer's activations are computed again in the backward pass, not kept
         self.input_scale = 1.0
-        self.input_scale = self._measure_input_scale()
+        if not self.is_own:
+            self.input_scale = self._measure_input_scale()
 
     @classmethod
     def load(cls, backbone: Backbone, runtime: Runtime, *, trust_remote_code: bool = False) -> "LanguageModel":
@@ -35,6 +37,18 @@ class LanguageModel:
         else:
             model = backbone.frozen(AutoModelForCausalLM, dtype=runtime.dtype, trust_remote_code=trust_remote_code)
         return cls(description, model.to(runtime.device), runtime)
+
+    @classmethod
+    def load_quickly(cls, backbone: Backbone, runtime: Runtime, tokenizer_class: str) -> "LanguageModel":
+        """A plain Llama, to run and not to export. Its tokenizer's class is the one that `load` gave."""
+        return cls(
+            Description.of_llama(backbone, tokenizer_class), Llama(backbone, runtime.dtype).to(runtime.device), runtime
+        )
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its code is ours, which takes every shortcut and needs no probe."""
+        return isinstance(self.model, Llama)
 
     @property
     def width(self) -> int:

@@ -40,6 +40,8 @@ def _fastest(
 ) -> Runner:
     lm = twins.lm
     lm.description.require_context(sequence)
+    if lm.is_own:
+        return Runner(twins, Shortcuts(**dict.fromkeys(names, True), packs=lm.can_pack))
     probe = _Probe(lm, sequence, row)
 
     def agrees(shortcuts: Shortcuts, dtype: torch.dtype) -> Runner | None:

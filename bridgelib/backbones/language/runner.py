@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bridgelib.backbones.language.lean import WANTED, Shortcuts, Twins
+from bridgelib.backbones.language.llama import Cache, Llama
 from bridgelib.backbones.language.shortlist import SHORTLIST, Shortlist
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.core.attention import additive_mask
@@ -40,6 +41,14 @@ class Runner:
     def decodes_trees(self) -> bool:
         return self.shortcuts.shares_prefixes and self.shortcuts.caches
 
+    def new_cache(self) -> Any:
+        if isinstance(self._model, Llama):
+            return Cache()
+        from transformers import DynamicCache
+
+        # Without the model's config it keeps every place. A window of a row would not be a beam's window.
+        return DynamicCache()
+
     def start(self, rows: Rows) -> Decoding:
         """Go on from each wanted place. Unless this decodes trees, each row must be one sequence, without padding."""
         return _TreeDecoding(self, rows) if self.decodes_trees else _RowDecoding(self, rows.embeds)
@@ -60,7 +69,7 @@ class Runner:
         WANTED.set(wanted)
         SHORTLIST.set(shortlist)
         output = self._model(inputs_embeds=embeds.to(self._dtype), use_cache=keeps, **options)
-        logits = output.logits.flatten(0, -2)
+        logits = output["logits"].flatten(0, -2)
         kept = output["cache" if "cache" in output else self._cache_name] if keeps else None
         return logits if self.shortcuts.picks_logits else logits[wanted], kept
 
@@ -89,10 +98,7 @@ class _TreeDecoding:
     """All that follows an image shares one row of the cache. A beam is the set of places that it sees."""
 
     def __init__(self, runner: Runner, rows: Rows) -> None:
-        from transformers import DynamicCache
-
-        # Without the model's config it keeps every place. A window of a row would not be a beam's window.
-        self._runner, self._cache = runner, DynamicCache()
+        self._runner, self._cache = runner, runner.new_cache()
         self._run(rows)
 
     def advance(self, parents: Tensor, embeds: Tensor) -> None:

@@ -54,7 +54,7 @@ def _load(options: argparse.Namespace) -> Captioner | Classifier:
     if kind_of(options.model) != CAPTIONER:
         return Classifier.load(options.model, device=options.device, precision=options.precision)
     captioner, given = load_captioner(options)
-    search = {key: value for key in ("beams", "max_tokens") if (value := getattr(options, key)) is not None}
+    search = {key: value for key, value in given.items() if key != "low" and value is not None}
     captioner.decode = replace(captioner.decode, **search)
     if (low := given["low"]) is not None:
         captioner.low = low

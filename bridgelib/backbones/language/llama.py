@@ -1,0 +1,131 @@
+"""The plain Llama, such as SmolLM2, for a bundle that must start quickly: it needs no model code from transformers.
+
+It has the stock model's parts and names, so that it takes LoRA and becomes a twin as any model does. A test holds
+that twin to the stock model's, bit for bit.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.backbones.stored import stored_weights
+from bridgelib.core.attention import attend_in_groups
+
+
+def is_plain_llama(backbone: Backbone) -> bool:
+    config = backbone.json_file("config.json")
+    extras = ("attention_bias", "mlp_bias", "rope_scaling", "quantization_config", "auto_map")
+    kinds = (config.get("model_type"), config.get("hidden_act"), _rope(config).get("rope_type", "default"))
+    needed = {"num_key_value_heads", "rms_norm_eps", "max_position_embeddings"} <= config.keys()
+    plain = kinds == ("llama", "silu", "default") and not any(map(config.get, extras))
+    return plain and needed and "rope_theta" in _rope(config)
+
+
+@dataclass
+class Cache:
+    layers: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)  # keys and values
+
+    def extend(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        if earlier := self.layers.get(layer):
+            keys, values = torch.cat([earlier[0], keys], 2), torch.cat([earlier[1], values], 2)
+        self.layers[layer] = keys, values
+        return keys, values
+
+    def reorder_cache(self, rows: Tensor) -> None:
+        self.layers = {layer: (keys[rows], values[rows]) for layer, (keys, values) in self.layers.items()}
+
+
+class Llama(nn.Module):
+    def __init__(self, backbone: Backbone, dtype: torch.dtype) -> None:
+        super().__init__()
+        config, self.model = backbone.json_file("config.json"), nn.Module()
+        weights = {name: weight.to(dtype) for name, weight in stored_weights(backbone).items()}
+        table = weights["model.embed_tokens.weight"]
+        size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        self.model.embed_tokens = nn.Embedding.from_pretrained(table)
+        self.model.layers = nn.ModuleList(
+            _Layer(weights, f"model.layers.{depth}", size, config["rms_norm_eps"])
+            for depth in range(config["num_hidden_layers"])
+        )
+        self.model.norm = _Norm(weights["model.norm.weight"], config["rms_norm_eps"])
+        self.lm_head = _linear(weights.get("lm_head.weight", table))
+        self.frequencies = nn.Buffer(1.0 / _rope(config)["rope_theta"] ** (torch.arange(0.0, size, 2) / size))
+
+    def get_input_embeddings(self) -> Any:
+        return self.model.embed_tokens
+
+    def get_output_embeddings(self) -> nn.Module:
+        return self.lm_head
+
+    def get_decoder(self) -> Any:
+        return self.model
+
+    def forward(
+        self,
+        inputs_embeds: Tensor,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        cache: Cache | None = None,
+        use_cache: bool = False,
+    ) -> dict[str, Any]:
+        """Without a mask and positions it only shows which of its layers it calls."""
+        stream, decoder = inputs_embeds, self.get_decoder()
+        positions = stream.new_zeros(stream.shape[:2]) if position_ids is None else position_ids
+        angles = (positions[:, None, :, None].float() * self.frequencies).tile(2)
+        turn = angles.cos().to(stream.dtype), angles.sin().to(stream.dtype)
+        for layer in decoder.layers:
+            stream = layer(stream, turn, attention_mask, cache or Cache())
+        return {"logits": self.lm_head(decoder.norm(stream)), "cache": cache}
+
+
+class _Layer(nn.Module):
+    def __init__(self, weights: dict[str, Tensor], name: str, head_size: int, epsilon: float) -> None:
+        super().__init__()
+        self.self_attn, self.mlp = (
+            nn.ModuleDict({f"{one}_proj": _linear(weights[f"{name}.{part}.{one}_proj.weight"]) for one in layers})
+            for part, layers in (("self_attn", "qkvo"), ("mlp", ("gate", "up", "down")))
+        )
+        self.input_layernorm = _Norm(weights[f"{name}.input_layernorm.weight"], epsilon)
+        self.post_attention_layernorm = _Norm(weights[f"{name}.post_attention_layernorm.weight"], epsilon)
+        self.head_size = head_size
+
+    def forward(self, stream: Tensor, turn: tuple[Tensor, Tensor], mask: Tensor | None, cache: Cache) -> Tensor:
+        normed = self.input_layernorm(stream)
+        queries, keys, values = (
+            self.self_attn[f"{one}_proj"](normed).unflatten(-1, (-1, self.head_size)).transpose(1, 2) for one in "qkv"
+        )
+        attended = attend_in_groups(_rotated(queries, *turn), *cache.extend(self, _rotated(keys, *turn), values), mask)
+        stream = stream + self.self_attn["o_proj"](attended.flatten(2))
+        normed = self.post_attention_layernorm(stream)
+        return stream + self.mlp["down_proj"](
+            functional.silu(self.mlp["gate_proj"](normed)) * self.mlp["up_proj"](normed)
+        )
+
+
+class _Norm(nn.Module):
+    def __init__(self, gain: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.weight, self.eps = nn.Parameter(gain, requires_grad=False), epsilon
+
+    def forward(self, stream: Tensor) -> Tensor:
+        return functional.rms_norm(stream.float(), self.weight.shape, self.weight.float(), self.eps).to(stream.dtype)
+
+
+def _linear(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(1, 1, bias=False, device="meta")
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    return layer
+
+
+def _rotated(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    first, second = heads.chunk(2, -1)
+    return heads * cosines + torch.cat([-second, first], -1) * sines
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    """transformers 5 moved these settings into a section of their own."""
+    return config.get("rope_parameters") or config
