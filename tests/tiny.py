@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from PIL import Image
@@ -25,6 +26,7 @@ from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings, LoraSettings, PromptSettings, TrainSettings
 from bridgelib.captioning.training.captions import train_captioner
 from bridgelib.captioning.training.lora import tune_with_lora
+from bridgelib.core.devices import has_int8
 from bridgelib.core.runtime import Runtime
 from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.store import FeatureStore
@@ -35,6 +37,8 @@ from tests.jais import modeling_k2_horizon as k2
 from tests.standins import save_jais
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
+INT8 = Runtime(torch.device("cpu"), "int8")
+needs_int8 = pytest.mark.skipif(not has_int8("cpu"), reason="this CPU lacks bf16 or VNNI")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
 CHAT = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|stop|>\n{% endfor %}"

@@ -12,7 +12,7 @@ from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.core.errors import BridgeError
 from tests.standins import SIGLIP
-from tests.tiny import BF16, FP32, picture
+from tests.tiny import BF16, FP32, INT8, needs_int8, picture
 
 
 def stock_fixed(spec, images):
@@ -77,8 +77,18 @@ def test_wrong_settings_and_models_are_named(models):
         models.encoder().require_same(models.encoder(layer=-2), "This connector")
 
 
-def test_the_real_tower_in_bf16_stays_close_to_fp32(real_data):
+def test_a_tower_that_transformers_runs_otherwise_is_refused(models):
+    (encoder := VisionEncoder(models.encoder(), FP32)).check_against_stock()
+    encoder._blocks.pop()
+    with pytest.raises(BridgeError, match="gives other features here"):
+        encoder.check_against_stock()
+
+
+@pytest.mark.parametrize(("runtime", "least"), [(BF16, 0.998), pytest.param(INT8, 0.99, marks=needs_int8)], ids=str)
+def test_the_real_tower_in_fewer_bits_stays_close_to_fp32(real_data, runtime, least):
     spec, paths = EncoderSpec.of(SIGLIP, FeatureSettings()), sorted((real_data / "formats/coco/val2017").iterdir())[:4]
     expected = stock_fixed(spec, [Image.open(path).convert("RGB") for path in paths]).last_hidden_state
-    found = torch.tensor(np.stack([image.patches for image in VisionEncoder(spec, BF16).encode(paths)])).flatten(1, 2)
-    assert torch.cosine_similarity(found.float(), expected, dim=-1).mean() > 0.998
+    found = torch.tensor(np.stack([image.patches for image in VisionEncoder(spec, runtime).encode(paths)])).flatten(
+        1, 2
+    )
+    assert torch.cosine_similarity(found.float(), expected, dim=-1).mean() > least

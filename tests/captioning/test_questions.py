@@ -7,16 +7,17 @@ import torch
 
 from bridgelib import BridgeError, Captioner
 from bridgelib.captioning.accuracy import accuracy, by_question
-from bridgelib.captioning.answering import question_batches
+from bridgelib.captioning.answering import answer_batch, question_batches
 from bridgelib.captioning.baselines import blind_answers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
+from bridgelib.captioning.files import needs_question
 from bridgelib.captioning.recipe import around_epochs, recipe_for
 from bridgelib.captioning.settings import AUTO_KEYS, DecodeSettings
 from bridgelib.captioning.turns import Question, measure
 from bridgelib.cli import main
 from bridgelib.data.corpus import Corpus, TextRow
-from bridgelib.inference.bundle import CAPTIONER, needs_question
+from bridgelib.inference.bundle import CAPTIONER
 from bridgelib.inference.card import card_text
 from tests.tiny import COLOUR_QUESTION, picture
 
@@ -130,8 +131,8 @@ def test_questions_that_share_an_image_get_the_answers_that_they_get_alone(world
     images = [world.store[image] for image in list(world.paths)[:4]]
     questions = [Question(), Question("What is it?"), Question("What is red?"), Question("And?", tuple(TURNS[:1]))]
     asked = [(image, question) for place, question in enumerate(questions) for image in images[place:]] * 2
-    alone = [model.answer([image], [question], settings)[0] for image, question in asked]
-    assert model.answer(*zip(*asked, strict=True), settings) == alone
+    alone = [answer_batch(model, [pair], settings, low=False)[0] for pair in asked]
+    assert answer_batch(model, asked, settings, low=False) == alone
     assert len(set(alone)) > 4
 
 

@@ -21,7 +21,8 @@ class Chain:
 
 
 def search(decoding, embed=lambda ids: ids, end=0, beams=1, length_penalty=0.0, max_tokens=12):
-    return beam_search(decoding, embed, end, beams=beams, length_penalty=length_penalty, max_tokens=max_tokens)
+    found = beam_search(decoding, embed, end, beams=beams, length_penalty=length_penalty, max_tokens=max_tokens)
+    return [own[0].tokens for own in found]
 
 
 def common_token(lm, prefixes):
@@ -35,6 +36,13 @@ def test_beams_find_what_greedy_misses_and_the_penalty_sets_the_length():
     assert search(Chain(table)) == [[1, 3]]
     assert search(Chain(table), beams=2) == [[2]]
     assert search(Chain(table), beams=2, length_penalty=1.0) == [[1, 3]]
+
+
+def test_the_runners_up_come_with_their_merits():
+    table = [[0, 0.6, 0.4, 0], [0.2, 0, 0.15, 0.65], [0.9, 0, 0, 0.1], [0.8, 0.2, 0, 0]]
+    (found,) = beam_search(Chain(table), lambda ids: ids, 0, beams=2, length_penalty=0.0, max_tokens=9)
+    assert [one.tokens for one in found] == [[2], [1, 3]]
+    assert torch.tensor([one.merit for one in found]).exp().tolist() == pytest.approx([0.4 * 0.9, 0.6 * 0.65 * 0.8])
 
 
 def test_a_loop_is_broken():

@@ -37,11 +37,22 @@ def test_attention_at_any_length(keys):
     torch.testing.assert_close(attend(queries, keys_, values, additive_mask(visible, torch.float32)), expected)
 
 
-@pytest.mark.parametrize(("features", "precision"), [({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16")])
-def test_bf16_is_used_only_where_the_cpu_has_it(monkeypatch, features, precision):
+@pytest.mark.parametrize(
+    ("features", "precision"),
+    [
+        ({"avx2": True}, "fp32"),
+        ({"avx512_bf16": True}, "bf16"),
+        ({"avx512_vnni": True}, "fp32"),
+        ({"avx512_bf16": True, "avx512_vnni": True}, "int8"),
+    ],
+)
+def test_fewer_bits_are_used_only_where_the_cpu_has_them(monkeypatch, features, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert Runtime.choose(RuntimeSettings("cpu")).precision == precision
+    if precision != "int8":
+        with pytest.raises(BridgeError, match="needs an x86 CPU with bf16 and VNNI"):
+            Runtime.choose(RuntimeSettings("cpu", "int8"))
 
 
 def test_cuda_is_chosen_when_present_and_refused_by_name_when_not(monkeypatch):

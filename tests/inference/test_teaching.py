@@ -8,9 +8,6 @@ import pytest
 from bridgelib import BridgeError, Classifier
 from bridgelib.cli import main
 from bridgelib.inference.classifier_files import ClassifierBundle
-from bridgelib.inference.classifier_fitting import USUAL_ENCODER
-from bridgelib.pipeline.params import read_params
-from bridgelib.pipeline.presets import Preset
 from tests.tiny import picture
 
 
@@ -54,8 +51,3 @@ def test_mistakes_are_refused_and_overwrite_nothing(bundles, tmp_path):
         classifier.save(tmp_path)
     with pytest.raises(BridgeError, match="kept no shots"):
         ClassifierBundle.load(Path(__file__).parents[1] / "stored/1/classifier").save(tmp_path / "new")
-
-
-def test_a_fit_takes_the_pipelines_encoder():
-    preset = Preset.named("encoder", read_params()["encoder"])
-    assert (preset.id, preset.revision) == (USUAL_ENCODER.id, USUAL_ENCODER.revision)

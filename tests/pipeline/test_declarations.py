@@ -17,7 +17,7 @@ from bridgelib.pipeline import paths
 from bridgelib.pipeline.code import COMPUTING, read_modules
 from bridgelib.pipeline.declaration import declarations, script
 from bridgelib.pipeline.params import KEYS, Params, read_params
-from bridgelib.pipeline.presets import Preset
+from bridgelib.pipeline.presets import project_presets
 from tests.pipeline.project import ROOT
 
 STAGES = {name: stage for name, stage in declarations().items() if name != "watch"}
@@ -119,7 +119,7 @@ def test_every_param_has_a_comment():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda path: path.stem)
 def test_every_preset_names_a_hub_model(path):
-    assert re.fullmatch(r"[\w-]+/[\w.-]+", Preset.named(path.parent.name, path.stem).id)
+    assert re.fullmatch(r"[\w-]+/[\w.-]+", project_presets()[path.parent.name][path.stem].id)
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,8 @@ class Shortlist:
     def __init__(self, head: Any, used: Tensor, liking: Tensor) -> None:
         """`liking` is the model's probability for each token, summed over a sample of places."""
         ranked = liking.index_fill(0, used, torch.inf).argsort(descending=True, stable=True)
-        ids = ranked[: len(used) + _RIVALS].sort().values
+        self.ids = ids = ranked[: len(used) + _RIVALS].sort().values
         self.head = FrozenLinear(head.weight[ids], None if head.bias is None else head.bias[ids])
-        self._ids = ids
 
     @staticmethod
     def pays(head: Any, used: Tensor) -> bool:
@@ -27,7 +26,7 @@ class Shortlist:
 
     def columns(self, tokens: Tensor) -> Tensor:
         """Where these, which must be on the list, stand among its logits."""
-        return torch.searchsorted(self._ids, tokens)
+        return torch.searchsorted(self.ids, tokens)
 
 
 SHORTLIST: ContextVar[Shortlist | None] = ContextVar("shortlist", default=None)  # that of the current pass

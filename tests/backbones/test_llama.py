@@ -1,0 +1,68 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from bridgelib import Captioner
+from bridgelib.backbones.language.lean import Twins
+from bridgelib.backbones.language.llama import is_plain_llama
+from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.language.probe import fastest_decoder
+from bridgelib.backbones.language.tree import Rows
+from bridgelib.backbones.pinning import Backbone
+from bridgelib.inference.captioner import load_bundle
+from tests.standins import SMOLLM
+from tests.tiny import BF16, FP32
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("llama", FP32), ("llama", BF16), ("real", BF16)])
+@torch.no_grad()
+def test_it_gives_the_logits_of_the_stock_models_twin(models, name, runtime):
+    stock = LanguageModel.load(SMOLLM, runtime) if name == "real" else models.lm(name, runtime)
+    own = LanguageModel.load_quickly(stock.backbone, runtime, type(stock.tokenizer).__name__)
+    assert own.tokenizer.backend_tokenizer.to_str() == stock.tokenizer.backend_tokenizer.to_str()
+    assert own.description.context == stock.description.context
+    ids, logits = torch.randint(300, (3, 9), generator=torch.Generator().manual_seed(0)), []
+    for lm in (stock, own):
+        decoding = fastest_decoder(Twins(lm), 12).start(Rows.of(lm.embed(ids)))
+        decoding.advance(torch.tensor([[0, 0], [2, 2]]), lm.embed(ids[:2, :2]))
+        logits.append(decoding.logits)
+    assert torch.equal(*logits)
+
+
+def test_a_bundle_with_lora_answers_as_it_does_in_the_stock_classes(world, bundles):
+    quick, paths = Captioner.load(bundles / "captioner", precision="fp32"), list(world.paths.values())[:8]
+    model, decode, low = load_bundle(bundles / "captioner", FP32)
+    assert quick.model.lm.is_own
+    assert not model.lm.is_own
+    assert quick.caption(paths) == Captioner(model, decode, low=low).caption(paths)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"mlp_bias": True}, {"hidden_act": "gelu"}, {"rope_parameters": {"rope_type": "llama3", "rope_theta": 1e4}}],
+    ids=str,
+)
+def test_any_other_llama_is_left_to_transformers(models, tmp_path, change):
+    plain = models.lm().backbone
+    config = shutil.copytree(plain.folder, tmp_path / "other") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    assert is_plain_llama(plain)
+    assert not is_plain_llama(Backbone.pin(str(config.parent)))
+
+
+def test_answering_imports_no_model_code(world, bundles):
+    script = f"""
+import sys
+from bridgelib import Captioner, Classifier
+image = {str(next(iter(world.paths.values())))!r}
+Classifier.load({str(bundles / "classifier")!r}).classify(image)
+assert "transformers" not in sys.modules
+Captioner.load({str(bundles / "captioner")!r}).caption(image)
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"transformers.modeling_utils", "sympy"} & set(loaded)

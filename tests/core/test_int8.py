@@ -1,0 +1,51 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from bridgelib.core.int8 import Int8Linear
+from bridgelib.core.linear import FrozenLinear
+from tests.tiny import needs_int8
+
+pytestmark = needs_int8
+
+
+def error(found, expected):
+    """The worst row's, relative to its length."""
+    return float(((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+
+
+@pytest.fixture
+def weight():
+    torch.manual_seed(0)
+    return torch.randn(48, 256) * torch.logspace(-2, 1, 48)[:, None]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rows_of_any_size_match_the_plain_product_and_do_not_depend_on_each_other(weight, dtype):
+    inputs = (torch.randn(2, 20, 256) * torch.logspace(-8, 3, 20)[:, None]).to(dtype)
+    found = (product := Int8Linear(weight))(inputs)
+    assert error(found, inputs.float() @ weight.T) < 0.03
+    assert torch.equal(product(inputs[:1, 3:5]), found[:1, 3:5])
+
+
+def test_no_value_overflows_at_either_end_of_its_row():
+    sizes = torch.linspace(1, 2, 500)[:, None]
+    inputs = (sizes * torch.tensor([1.0, -1.0] * 8)).bfloat16()
+    assert error(Int8Linear(torch.eye(16))(inputs), inputs.float()) < 0.02
+    after = (20 * sizes * torch.eye(16)[0] - 0.17).bfloat16()
+    assert error(Int8Linear(torch.eye(16), after_gelu=True)(after), after.float()) < 0.02
+
+
+def test_a_bias_a_gelu_and_rows_that_are_zero_or_all_negative(weight):
+    inputs, bias = functional.gelu(torch.randn(6, 256) * 3), torch.randn(48)
+    inputs[0], inputs[1] = 0, -0.17
+    expected = functional.gelu(inputs @ weight.T + bias, approximate="tanh")
+    assert error(Int8Linear(weight, bias, gelu=True, after_gelu=True)(inputs), expected) < 0.04
+
+
+def test_int8_gradients_leave_the_result_alone_and_stay_close(weight):
+    inputs, gradient = torch.randn(9, 256, requires_grad=True), torch.randn(9, 48).bfloat16() * 1e-4
+    plain, fast = (FrozenLinear(weight.bfloat16(), int8_gradients=int8)(inputs) for int8 in (False, True))
+    assert torch.equal(plain, fast)
+    expected, found = (torch.autograd.grad(outputs, inputs, gradient)[0] for outputs in (plain, fast))
+    assert 0 < error(found, expected) < 0.04
