@@ -50,6 +50,6 @@ def answer_batch(
         found = candidates(model, batch, replace(decode, beams=max(decode.beams, reranking.BEAMS)), low=low)
         # The text tower knows captions. An answer that names what is easiest to see need not be the right one.
         return [
-            model.reranker.best(image.pooled, own) if question.text in ("", model.prompter.text) else own[0].text
+            model.reranker.best(image.pooled, own) if model.prompter.is_caption(question) else own[0].text
             for (image, question), own in zip(batch, found, strict=True)
         ]

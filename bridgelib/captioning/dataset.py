@@ -1,5 +1,6 @@
 """One split's examples, with their features on disk."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,14 +10,23 @@ from torch import Tensor
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language.budget import tokens_at_once
 from bridgelib.backbones.language.shortlist import Shortlist
+from bridgelib.captioning.guide import Guide
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.questions import has_captions
-from bridgelib.captioning.turns import Turn, measure
+from bridgelib.captioning.training.dropout import Dropout
+from bridgelib.captioning.turns import Question, Turn, measure
 from bridgelib.core.progress import progress
-from bridgelib.data.corpus import TextRow
+from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.features.store import FeatureStore
 
-_SAMPLED_EXAMPLES = 8
+VAL_IMAGES = 300
+_SAMPLED_EXAMPLES, _GUIDE_IMAGES = 8, 50_000
+
+
+def sample_of(texts: Sequence[TextRow], images: int) -> list[TextRow]:
+    """The rows of at most so many images. The lowest content hashes are a fair sample, and need no seed."""
+    sample = set(sorted({row.hash for row in texts})[:images])
+    return [row for row in texts if row.hash in sample]
 
 
 class CaptionSet:
@@ -42,6 +52,14 @@ class CaptionSet:
         shared = model.scorer(int(sequences.max()), int(rows.max())).shortcuts.shares_prefixes
         self.lengths: np.ndarray = rows if shared else sequences * [len(example.turns) for example in self.examples]
 
+    @classmethod
+    def train_and_val(
+        cls, model: CaptionModel, store: FeatureStore, corpus: Corpus, max_tokens: int | None
+    ) -> tuple["CaptionSet", "CaptionSet"]:
+        """A sample of val is enough to choose among epochs."""
+        train, val = corpus.texts_of("train"), sample_of(corpus.texts_of("val"), VAL_IMAGES)
+        return cls(model, store, train, max_tokens), cls(model, store, val, max_tokens)
+
     def __len__(self) -> int:
         return len(self.examples)
 
@@ -58,6 +76,17 @@ class CaptionSet:
             count = max(1, self.max_tokens // int(self.lengths[remaining[start]]))
             yield remaining[start : start + count]
             start += count
+
+    def guide(self) -> Guide | None:
+        """From the captions. A pretrained model gets none, so that its export as a stock model answers as it does."""
+        captions: dict[str, list[set[int]]] = defaultdict(list)
+        prompt = self.model.prompter.tokens(Question())
+        for example in self.examples:
+            captions[example.image] += [set(turn.answer) for turn in example.turns if turn.prompt == prompt]
+        images = sorted(filter(captions.get, captions))[:_GUIDE_IMAGES]
+        if self.model.paired.is_pretrained or not images:
+            return None
+        return Guide.fit(torch.from_numpy(self.store.pooled(images)), [captions[image] for image in images])
 
     @torch.no_grad()
     def shortlist(self) -> Shortlist | None:
@@ -78,9 +107,12 @@ class CaptionSet:
         low: bool,
         shown: Sequence[str] | None = None,
         shortlist: Shortlist | None = None,
+        dropout: Dropout | None = None,
     ) -> Tensor:
         """`shown` names, for every example of the set, an image to show in place of its own."""
-        return self.model.losses(*self._inputs(members, shown), low=low, shortlist=shortlist)
+        images, turns = self._inputs(members, shown)
+        images = list(map(dropout, images, members)) if dropout else images
+        return self.model.losses(images, turns, low=low, shortlist=shortlist)
 
     @torch.no_grad()
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:

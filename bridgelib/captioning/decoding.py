@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import add
 
+import numpy as np
 import torch
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.captioning.model import CaptionModel, Group, apart
 from bridgelib.captioning.reranking import Candidate
-from bridgelib.captioning.search import Found, beam_search
+from bridgelib.captioning.search import Found, Hints, beam_search
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question, Turn, in_rows, measure
 
@@ -31,7 +32,8 @@ def candidates(
     groups: list[Group] = [(prefixes[image], row) for image, own in turns.items() for row in in_rows(list(own))]
 
     found: dict[tuple[int, Turn], list[Found]] = {}
-    for batch, answers in _search(model, groups, settings):
+    pooled = {id(prefixes[key]): image.pooled for key, image in distinct.items()}
+    for batch, answers in _search(model, groups, pooled, settings):
         found |= dict(zip([(id(prefix), turn) for prefix, own in batch for turn in own], answers, strict=True))
     return [
         [Candidate(_text(model, one.tokens), one.merit) for one in found[id(prefixes[id(image)]), prompts[question]]]
@@ -40,9 +42,9 @@ def candidates(
 
 
 def _search(
-    model: CaptionModel, groups: list[Group], settings: DecodeSettings
+    model: CaptionModel, groups: list[Group], pooled: Mapping[int, np.ndarray], settings: DecodeSettings
 ) -> Iterator[tuple[list[Group], list[list[Found]]]]:
-    """Batches of the groups, each with the answers to its turns."""
+    """Batches of the groups, each with the answers to its turns. `pooled` is by the id of a group's prefix."""
     shapes = [measure(len(prefix), own) for prefix, own in groups]
     longest, context = max(sequence for sequence, _ in shapes), model.lm.description.context
     room = context - longest + 1 if context else model.longest_answer
@@ -58,8 +60,20 @@ def _search(
             beams=settings.beams,
             length_penalty=settings.length_penalty,
             max_tokens=max_tokens,
+            hints=_hints(
+                model, [(pooled[id(prefix)], turn) for prefix, own in batch for turn in own], settings.guidance
+            ),
         )
         yield batch, found
+
+
+def _hints(model: CaptionModel, asked: Sequence[tuple[np.ndarray, Turn]], strength: float) -> Hints | None:
+    """The guide knows captions, so other questions get nothing from it."""
+    if not (model.guide and strength):
+        return None
+    prompt, device = model.prompter.tokens(Question()), model.lm.runtime.device
+    strengths = torch.tensor([[strength * (turn.prompt == prompt)] for _, turn in asked], device=device)
+    return model.guide.hints(torch.tensor(np.stack([image for image, _ in asked]), device=device), strengths)
 
 
 def _text(model: CaptionModel, tokens: list[int]) -> str:

@@ -10,6 +10,7 @@ from bridgelib.backbones.encoder.cost import encoding_cost
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.connectors.paired import PairedConnector
+from bridgelib.captioning.dataset import VAL_IMAGES, sample_of
 from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, DecodeSettings, LoraSettings, TrainSettings
 from bridgelib.captioning.turns import Prompter, measure
 from bridgelib.core.runtime import Runtime
@@ -60,9 +61,8 @@ def costs(
     side = math.isqrt(connector.encoder.max_patches)
     tokens = math.prod(connector.module.token_grid((side, side), low=settings.connector.low))
     prefix = prompter.prefix_length(kept(tokens, settings.connector.keep if fresh else connector.keep))
-    sample = set(sorted(images["train"])[:_SAMPLED_IMAGES])
-    examples = prompter.examples(row for row in corpus.texts if row.hash in sample)
-    row = sum(measure(prefix, example.turns)[1] for example in examples) / len(sample)
+    examples = prompter.examples(sample_of(corpus.texts_of("train"), _SAMPLED_IMAGES))
+    row = sum(measure(prefix, example.turns)[1] for example in examples) / min(len(images["train"]), _SAMPLED_IMAGES)
     forward = 2 * _parameters(connector.lm) * row  # an image with its texts
 
     epochs = settings.train.epochs + settings.lora.epochs
@@ -70,7 +70,7 @@ def costs(
     return {
         "features": len(corpus.images) * encoding_cost(connector.encoder, runtime),
         "training": len(images["train"]) * (fresh * aligning / _ALIGNING + 2 * epochs * forward / _TRAINING)
-        + len(images["val"]) * epochs * forward / _TRAINING,
+        + min(len(images["val"]), VAL_IMAGES) * epochs * forward / _TRAINING,
         "scoring": forward * (2 * len(images["val"]) / _TRAINING + len(images[corpus.scored_split]) / _SCORING),
     }
 

@@ -12,7 +12,7 @@ from bridgelib.captioning.accuracy import accuracy, by_question, with_intervals
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.baselines import blind_answers, nearest_answers
 from bridgelib.captioning.blind import cross_validated_blind_answers
-from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.captioning.dataset import CaptionSet, sample_of
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.questions import has_captions, is_short_answer, short_answer_share
 from bridgelib.captioning.scores import CaptionScores
@@ -57,11 +57,11 @@ def evaluate_captioner(
     systems = {main_mode: _losses(CaptionSet(model, store, val, max_tokens), low=main_mode == "low")}
     said = {main_mode: _answers(model, store, references, decode, main_mode)}
     if model.connector.has_low_mode and train:
-        other, sample = "full" if main_mode == "low" else "low", _sample(row.hash for row in scored)
-        few = _sample(row.hash for row in val)
-        few_rows = CaptionSet(model, store, [row for row in val if row.hash in few], max_tokens)
-        systems[other] = _losses(few_rows, low=other == "low")
-        said[other] = _answers(model, store, [item for item in rows if item[0] in sample], decode, other)
+        other, sample = "full" if main_mode == "low" else "low", sample_of(scored, _IMAGES_IN_OTHER_MODE)
+        few = CaptionSet(model, store, sample_of(val, _IMAGES_IN_OTHER_MODE), max_tokens)
+        systems[other] = _losses(few, low=other == "low")
+        items = dict.fromkeys((row.hash, Question(row.question, row.history)) for row in sample)
+        said[other] = _answers(model, store, items, decode, other)
     if untuned:
         said["untuned"] = _answers(untuned(), store, references, decode, main_mode)
     results: dict[str, Any] = {
@@ -114,11 +114,6 @@ def _answers(
             answers.update(zip(batch, found, strict=True))
             bar.update(len(batch))
     return ChainMap(*ranks.all_gather(answers))
-
-
-def _sample(images: Iterable[str]) -> set[str]:
-    """The lowest content hashes are a fair one."""
-    return set(sorted(set(images))[:_IMAGES_IN_OTHER_MODE])
 
 
 def _size(answered: Collection[Item], asked: Collection[Item]) -> dict[str, int]:

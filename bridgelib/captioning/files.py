@@ -6,8 +6,9 @@ from pathlib import Path
 from bridgelib.core.formats import Format
 
 CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
-PROMPT_FORMAT = Format("prompt", 2, migrations={1: lambda fields: fields | {"knows_captions": True}})
+PROMPT_FORMAT = Format("prompt", 2, migrations={1: lambda fields: fields | {"knows_captions": True, "guide": False}})
 LORA_FORMAT = Format("lora", 2)
+GUIDE_FILE, GUIDE_FORMAT = "guide.safetensors", Format("guide", 2)
 
 
 def needs_question(folder: Path) -> bool:

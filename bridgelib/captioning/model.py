@@ -18,7 +18,16 @@ from bridgelib.backbones.language.runner import Runner
 from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE, LORA_FORMAT, PROMPT_FILE, PROMPT_FORMAT
+from bridgelib.captioning.files import (
+    CONNECTOR_FILE,
+    GUIDE_FILE,
+    GUIDE_FORMAT,
+    LORA_FILE,
+    LORA_FORMAT,
+    PROMPT_FILE,
+    PROMPT_FORMAT,
+)
+from bridgelib.captioning.guide import Guide
 from bridgelib.captioning.loss import token_losses
 from bridgelib.captioning.reranking import Reranker
 from bridgelib.captioning.settings import PromptSettings
@@ -37,6 +46,7 @@ class CaptionModel(nn.Module):
         self.paired, self.connector, self.lm = connector, connector.module, lm
         self.prompter = prompter
         self.longest_answer = 1
+        self.guide: Guide | None = None
         self.knows_captions: bool | None = None  # False if it was trained on questions alone; None before training
         self.offsets = nn.Parameter(torch.zeros(len(self.prompter.tokens(Question())), lm.width))
         self.to(lm.runtime.device)
@@ -57,11 +67,15 @@ class CaptionModel(nn.Module):
             "longest_answer": self.longest_answer,
             "knows_captions": self.knows_captions,
             "lora": bool(changes),
+            "guide": bool(self.guide),
             "tokenizer_class": type(self.lm.tokenizer).__name__,
         }
         PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, {"offsets": self.offsets.detach().cpu().numpy()}, fields)
         if changes:
             LORA_FORMAT.save_arrays(folder / LORA_FILE, changes, {})
+        if self.guide:
+            arrays = {name: part.numpy() for name, part in self.guide._asdict().items()}
+            GUIDE_FORMAT.save_arrays(folder / GUIDE_FILE, arrays, {})
 
     @classmethod
     def load(cls, folder: Path, lm: LanguageModel) -> "CaptionModel":
@@ -72,6 +86,9 @@ class CaptionModel(nn.Module):
         model.longest_answer, model.knows_captions = fields["longest_answer"], fields["knows_captions"]
         if fields["lora"]:
             lora.restore(lm.model, LORA_FORMAT.load_arrays(folder / LORA_FILE)[0])
+        if fields["guide"]:
+            arrays, _ = GUIDE_FORMAT.load_arrays(folder / GUIDE_FILE)
+            model.guide = Guide(**{name: torch.tensor(part) for name, part in arrays.items()})
         return model
 
     @property

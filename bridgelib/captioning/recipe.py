@@ -23,18 +23,26 @@ _QUESTIONS = _LORA_ALONE | {
     "lora.rank": 16,
     "lora.connector_share": 0.2,
 }
-_MANY_IMAGES = 1000  # From here on, a pretrained model gets a single pass.
+_CAPTIONS = {"connector.keep": 0.33, "train.dropout": 0.3}
+_MANY_CAPTIONS = _CAPTIONS | {"align.epochs": 3, "train.epochs": 2}
+# From so many images on, a pretrained model gets a single pass, and a connector fewer than it needs for a few.
+_MANY_FOR_LORA, _MANY_FOR_A_CONNECTOR = 1000, 3000
 
 
 def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False) -> Recipe:
     """`pretrained` if the weights go back to a vision-language model; `has_lora` if they come with LoRA."""
-    recipe: Recipe = _LORA_ALONE if has_lora else {}
+    images = len({row.hash for row in texts})
+    recipe: Recipe = {}
+    if has_lora:
+        recipe = _LORA_ALONE
+    elif not pretrained:
+        recipe = _CAPTIONS if images < _MANY_FOR_A_CONNECTOR else _MANY_CAPTIONS
     if short_answer_share(texts) > 0.5:  # A frozen model cannot learn to match a question to the image.
         recipe = _QUESTIONS
     if not has_captions(texts):
         recipe = recipe | {"decode.beams": 1}
     if pretrained:
-        recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if len({row.hash for row in texts}) < _MANY_IMAGES else 1}
+        recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_FOR_LORA else 1}
     return recipe
 
 

@@ -11,8 +11,8 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 
-BEAMS = 10  # the fewest that give it enough to choose from
-_MATCH_WEIGHT = 5.0
+BEAMS = 8  # It needs more to choose from than a search keeps by default.
+_MATCH_WEIGHT = 8.0
 
 
 class Candidate(NamedTuple):

@@ -20,6 +20,18 @@ class Found(NamedTuple):
     tokens: list[int]  # without the end token
 
 
+class Hints(NamedTuple):
+    """What each prefix's answer gains by a token, the first time that it says it."""
+
+    tokens: Tensor  # [tokens]
+    nats: Tensor  # [prefixes, tokens]
+
+    def add_to(self, scores: Tensor, history: Tensor) -> Tensor:
+        """Each prefix has the same number of rows."""
+        said, nats = scores.gather(1, history), self.nats.repeat_interleave(len(scores) // len(self.nats), 0)
+        return scores.index_add_(1, self.tokens, nats.to(scores.dtype)).scatter_(1, history, said)
+
+
 def beam_search(
     decoding: Decoding,
     embed: Callable[[Tensor], Tensor],
@@ -28,6 +40,7 @@ def beam_search(
     beams: int,
     length_penalty: float,
     max_tokens: int,
+    hints: Hints | None = None,
 ) -> list[list[Found]]:
     """Up to `beams` answers to each prefix, the best first."""
     count, device = len(decoding.logits), decoding.logits.device
@@ -39,6 +52,8 @@ def beam_search(
 
     for length in range(1, max_tokens + 1):
         scores = curb_repetition(decoding.logits.log_softmax(-1, dtype=torch.float32), history)
+        if hints:
+            Hints(hints.tokens, hints.nats[still_open]).add_to(scores, history)
         if length == 1:
             scores[:, end] = -torch.inf
         # Twice the beams, so that enough go on however many end here.

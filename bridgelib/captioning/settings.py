@@ -8,7 +8,7 @@ STARTS = ("portal", "random")  # those that have no trained weights
 AUTO = "auto"
 # The settings that can be `auto`. recipe.py says what that stands for.
 AUTO_KEYS = (
-    "connector.keep", "prompt.text", "align.epochs", "train.epochs", "train.batch_size",
+    "connector.keep", "prompt.text", "align.epochs", "train.epochs", "train.batch_size", "train.dropout",
     "lora.epochs", "lora.rank", "lora.lr", "lora.connector_share", "decode.beams",
 )  # fmt: skip
 
@@ -70,6 +70,7 @@ class TrainSettings:
     max_tokens: int | None = None
     activation_checkpointing: bool = False
     mixed_modes: float = 0.5
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "max_tokens"):
@@ -78,6 +79,8 @@ class TrainSettings:
             require_at_least(f"train.{name}", getattr(self, name), 0)
         if not 0 <= self.mixed_modes <= 1:
             raise BridgeError(f"train.mixed_modes is {self.mixed_modes}; expected a share between 0 and 1.")
+        if not 0 <= self.dropout < 1:
+            raise BridgeError(f"train.dropout is {self.dropout}; expected a share from 0 up to, but not, 1.")
 
     def modes(self, *, low: bool) -> tuple[bool, ...]:
         """For each token mode that is trained, whether it is the low one. `low` is the main mode."""
@@ -104,9 +107,11 @@ class DecodeSettings:
     length_penalty: float = 1.0
     max_tokens: int | None = None
     batch_size: int | None = None
+    guidance: float = 5.0
     rerank: bool = False
 
     def __post_init__(self) -> None:
+        require_at_least("decode.guidance", self.guidance, 0)
         require_at_least("decode.beams", self.beams, 1)
         require_at_least("decode.length_penalty", self.length_penalty, 0)
         require_at_least("decode.max_tokens", self.max_tokens, 1)

@@ -80,6 +80,9 @@ class Prompter:
             lead = template.question_lead
         return (*tokens, *self._asking(lead, question.text, template.cue))
 
+    def is_caption(self, question: Question) -> bool:
+        return question.text in ("", self.text) and not question.history
+
     def examples(self, texts: Iterable[tuple[str, str, str, History]]) -> list[Example]:
         """From rows of image, question, answer and history."""
         rows, prompt, turns = list(texts), cache(self.tokens), defaultdict(list)

@@ -31,7 +31,11 @@ class Int8Linear:
             steps = (_largest(inputs) / (253 - zero)).clamp_(min=-_LEAST_OF_GELU / (zero - 2)).bfloat16()
         else:
             zero, steps = _ZERO, (_largest(inputs.abs()) / (253 - _ZERO)).bfloat16()
-        integers = torch.div(inputs, steps.to(inputs.dtype)).round_().to(torch.int16).add_(zero).to(torch.uint8)
+        levels = torch.div(inputs, steps.to(inputs.dtype)).round_()
+        # torch is slow to turn floats into unsigned bytes, and quick with signed ones.
+        integers = (
+            levels.to(torch.int16).to(torch.uint8) if self._after_gelu else levels.to(torch.int8).view(torch.uint8)
+        ).add_(zero)
         outputs = torch.ops.onednn.qlinear_pointwise(
             integers, 1.0, zero, self._weight, self._steps, self._zeros, None, 1.0, 0, torch.bfloat16, "none", [], ""
         ).mul_(steps)

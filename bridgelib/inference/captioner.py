@@ -15,7 +15,7 @@ from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
 from bridgelib.captioning.connectors.paired import PairedConnector
-from bridgelib.captioning.files import CONNECTOR_FILE, LORA_FILE, tokenizer_class
+from bridgelib.captioning.files import CONNECTOR_FILE, GUIDE_FILE, LORA_FILE, tokenizer_class
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
@@ -116,7 +116,7 @@ class Captioner:
         folder = Path(folder).expanduser()
         if folder.exists() and not (folder / CONNECTOR_FILE).exists() and (folder.is_file() or any(folder.iterdir())):
             raise BridgeError(f"{folder} holds other files, so nothing was written. Name a new or an empty folder.")
-        for name in (MANIFEST, LORA_FILE, CARD, FINGERPRINTS):  # Without its manifest, half a bundle cannot be loaded.
+        for name in (MANIFEST, LORA_FILE, GUIDE_FILE, CARD, FINGERPRINTS):  # Half a bundle has no manifest.
             (folder / name).unlink(missing_ok=True)
         for name, content in self._history.items():
             write_bytes(folder / name, content)

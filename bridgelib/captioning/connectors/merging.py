@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LEAST_TOKENS = 8
+_LEAST_TOKENS = 12
 
 
 def kept(tokens: int, share: float) -> int:

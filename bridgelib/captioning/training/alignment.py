@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.vocabulary import Vocabulary
@@ -13,6 +12,7 @@ from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.questions import is_short_answer
 from bridgelib.captioning.settings import AlignSettings
 from bridgelib.captioning.training.batches import plan_batches
+from bridgelib.captioning.training.dropout import Dropout
 from bridgelib.captioning.training.lexical import Lexicon
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.data.corpus import TextRow
@@ -35,7 +35,7 @@ def align(
 ) -> list[float]:
     """Train `connector` in place, and return each step's loss.
 
-    Every step trains each token mode in `lows`.
+    The steps take the token modes in `lows` in turn.
     """
     connector.require_lm(lm.backbone)
     connector.require_encoder(store.spec)
@@ -55,20 +55,15 @@ def align(
         batch = described[plan[step]].tolist()
         if not (members := ranks.share(batch)):
             return 0.0
-        patches = [_thinned(store[images[one]].patches, [seed, step, one]).to(lm.runtime.device) for one in members]
+        dropout = Dropout(_DROPOUT, [seed, step])
         with lm.runtime.autocast():
-            losses = torch.stack([lexicon.loss(module.each(patches, low=low), members) for low in lows])
-        loss = losses.mean() * len(members) / len(batch)
+            tokens = connector.on_grid(
+                [dropout(store[images[one]], one) for one in members], low=lows[step % len(lows)]
+            )
+            loss = lexicon.loss(tokens, members) * len(members) / len(batch)
         loss.backward()
         return loss.item()
 
     weights = [weight for weight in module.parameters() if weight is not module.scale]
     groups = [{"params": weights, "lr": settings.lr, "weight_decay": _WEIGHT_DECAY}]
     return optimise("align", module, groups, len(plan), backward, callbacks, ranks).losses
-
-
-def _thinned(patches: np.ndarray, seed: list[int]) -> torch.Tensor:
-    """Dropout, from a generator of its own: the same on any rank, and after a resume."""
-    draws = np.random.default_rng(seed).bytes(patches.size)
-    kept = np.frombuffer(draws, np.uint8).reshape(patches.shape) >= 256 * _DROPOUT
-    return torch.tensor(patches).float().mul_(torch.from_numpy(kept)).div_(1 - _DROPOUT)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from torch import nn
 
-from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
+from bridgelib.captioning.training.dropout import Dropout
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.core.memory import if_out_of_memory
@@ -44,7 +45,8 @@ def train_captioner(
     shortlist = None if lm_weights else train.shortlist()
 
     def backward(step: int) -> float:
-        return add_gradients(train, plan[step].tolist(), low=lows[step], shortlist=shortlist)
+        dropout = Dropout(settings.dropout, [seed, 1, step])
+        return add_gradients(train, plan[step].tolist(), low=lows[step], shortlist=shortlist, dropout=dropout)
 
     weights = list(model.connector.parameters())
     groups = [
@@ -57,16 +59,19 @@ def train_captioner(
     validate = (lambda: val.mean_loss(low=low)) if val else None
     module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
     with memory_advice(settings, train):
-        return optimise(
+        state = optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )
+    if not state.kept_start:
+        model.guide = train.guide()
+    return state
 
 
-def add_gradients(train: CaptionSet, members: list[int], *, low: bool, shortlist: Shortlist | None = None) -> float:
-    """Those of this rank's part of one step. Returns its part of the step's mean loss."""
+def add_gradients(train: CaptionSet, members: list[int], **options: Any) -> float:
+    """Those of this rank's part of a step. Returns its part of the mean loss. `options` are those of `losses`."""
     tokens, total = train.answer_tokens(members), 0.0
     for part in train.passes(train.model.lm.runtime.ranks.share(train.longest_first(members))):
-        loss = train.losses(part, low=low, shortlist=shortlist).sum() / tokens
+        loss = train.losses(part, **options).sum() / tokens
         loss.backward()
         total += loss.item()
     return total

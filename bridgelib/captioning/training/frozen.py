@@ -29,7 +29,7 @@ def train_frozen(
     callbacks: Callbacks = Callbacks(),
 ) -> TrainingState:
     """A model that was trained before stays as it came, unless an epoch lowers its val loss."""
-    train, val = (CaptionSet(model, store, corpus.texts_of(split), settings.max_tokens) for split in ("train", "val"))
+    train, val = CaptionSet.train_and_val(model, store, corpus, settings.max_tokens)
     trained_before = model.knows_captions is not None or model.paired.is_pretrained
     model.lm.recomputes = settings.activation_checkpointing
     if model.offsets.requires_grad and settings.prompt_lr and not trained_before:

@@ -25,9 +25,7 @@ def tune_with_lora(
 ) -> TrainingState:
     """In the first stage's batches. If no epoch lowers the val loss, the model stays as it came."""
     weights, rate = model.attach_lora(settings.rank, seed), settings.lr * settings.connector_share
-    train, val = (
-        CaptionSet(model, store, corpus.texts_of(split), first_stage.max_tokens) for split in ("train", "val")
-    )
+    train, val = CaptionSet.train_and_val(model, store, corpus, first_stage.max_tokens)
     return train_captioner(
         train,
         val,

@@ -30,6 +30,10 @@ class TrainingState:
             self.best = {name: weight.clone() for name, weight in self.module.state_dict().items()}
         self.validations.append((len(self.losses), loss))
 
+    @property
+    def kept_start(self) -> bool:
+        return bool(self.validations) and min(self.validations, key=lambda pair: pair[1])[0] == 0
+
     def curves(self, stage: str) -> dict[str, list[tuple[int, float]]]:
         return dict(zip(curve_names(stage), (list(enumerate(self.losses, 1)), self.validations), strict=True))
 
