@@ -71,7 +71,7 @@ decode:
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
   batch_size: null    # images at once; fewer save memory; null fits the device
-  guidance: 5.0       # how far captions favour the words that the image suggests; 0 turns that off
+  guidance: 2.5       # how far captions favour the words that the image suggests; 0 turns that off
   rerank: false       # let SigLIP choose among more beams: better captions, in several times the time
 
 anchors:

@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import torch
 from benchmarks.case import Bench, Case, Work
 from benchmarks.stock import StockCaptioner, with_peft
 from bridgelib.backbones.language import lora
-from bridgelib.backbones.language.model import decoder_layers
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import LoraSettings, TrainSettings
@@ -23,7 +23,7 @@ from bridgelib.inference.captioner import Captioner, load_bundle
 
 _STOCK_ROWS, _STOCK_IMAGES = 16, 32  # in a training step, and in a call to generate
 _QUESTIONS = ("What is it?", "How many are there?", "Which colour is it?", "Where is it?")
-_ONE_EPOCH = TrainSettings(epochs=1, mixed_modes=0)  # in full tokens, as stock has them
+_ONE_EPOCH = TrainSettings(epochs=1, dropout=0.3)  # as the recipe for captions has it
 
 
 def _loaded(bench: Bench, runtime: Runtime) -> tuple[CaptionModel, int]:
@@ -55,17 +55,16 @@ def stock_training(bench: Bench, each: int, with_lora: bool = False) -> Work:
     return Work(partial(train, batches), sum(map(len, batches)))
 
 
-def our_training(bench: Bench, each: int, with_lora: bool = False, settings: TrainSettings = _ONE_EPOCH) -> Work:
+def our_training(bench: Bench, each: int, with_lora: bool = False, merges: bool = True) -> Work:
     model, store = _loaded(bench, take_over_process(bench.settings))[0], FeatureStore(bench.folder / "features")
-    rows = bench.texts(bench.few(256), each)
+    rows, settings = bench.texts(bench.few(256), each), _ONE_EPOCH
+    if not merges:
+        model.paired, settings = replace(model.paired, keep=1.0), replace(settings, mixed_modes=0)
     weights = model.attach_lora(LoraSettings.rank, 0) if with_lora else []
     train = CaptionSet(model, store, rows)
     run = partial(train_captioner, val=None, settings=settings, lm_weights=weights, lm_lr=LoraSettings.lr)
     run(CaptionSet(model, store, rows[: each * settings.batch_size]))
-    head = model.lm.model.get_output_embeddings().weight.numel()
-    body = sum(weight.numel() for weight in decoder_layers(model.lm.model).parameters())
-    flop = 4.0 * (body * train.lengths.sum() + head * train.answer_tokens(range(len(train))))
-    return Work(partial(run, train), len(rows), 0 if settings.mixed_modes else flop)
+    return Work(partial(run, train), len(rows))
 
 
 def our_epoch_from_files(bench: Bench) -> Work:
@@ -91,11 +90,11 @@ def stock_captioning(bench: Bench, beams: int) -> Work:
     )
 
 
-def our_captioning(bench: Bench, beams: int) -> Work:
+def our_captioning(bench: Bench, beams: int, rerank: bool = False) -> Work:
     """As a Python caller gets it, without the process-wide settings of the stages and commands."""
     captioner, paths = _captioner(bench), list(bench.images(bench.few(128)).values())
-    captioner.caption(paths[:2], beams=beams)
-    return Work(lambda: captioner.caption(paths, beams=beams), len(paths))
+    captioner.caption(paths[:2], beams=beams, rerank=rerank)
+    return Work(lambda: captioner.caption(paths, beams=beams, rerank=rerank), len(paths))
 
 
 def _captioner(bench: Bench) -> Captioner:
@@ -127,11 +126,11 @@ CASES = {
     "train": Case(
         "training, five captions an image", "captions", partial(stock_training, each=5), partial(our_training, each=5)
     ),
-    "train-mixed": Case(
-        "training in both token modes, as by default",
+    "train-unmerged": Case(
+        "training on all of an image's tokens, as stock does",
         "captions",
         partial(stock_training, each=5),
-        partial(our_training, each=5, settings=TrainSettings(epochs=1)),
+        partial(our_training, each=5, merges=False),
     ),
     "train-single": Case(
         "training, one caption an image", "captions", partial(stock_training, each=1), partial(our_training, each=1)
@@ -143,6 +142,12 @@ CASES = {
         partial(our_training, each=5, with_lora=True),
     ),
     "epoch": Case("files to one trained epoch", "captions", partial(stock_training, each=5), our_epoch_from_files),
+    "rerank": Case(
+        "captioning with `--rerank`, against stock's 3 beams",
+        "images",
+        partial(stock_captioning, beams=3),
+        partial(our_captioning, beams=3, rerank=True),
+    ),
     "ask": Case("answering a table of questions", "questions", stock_asking, our_asking),
     "greedy": Case(
         "captioning, greedy", "images", partial(stock_captioning, beams=1), partial(our_captioning, beams=1)

@@ -11,6 +11,15 @@ from benchmarks.case import Bench, Case, Work
 from bridgelib.core.batches import in_batches
 
 _BEAMS, _BATCH = 3, 32
+# The least that a classifier on stock transformers must do: its head, and any class names, are left out.
+_STOCK_CLASSIFY = """
+import sys, torch, transformers
+from PIL import Image
+tower = transformers.SiglipVisionModel.from_pretrained(sys.argv[1])
+pixels = transformers.SiglipImageProcessorPil.from_pretrained(sys.argv[1])(Image.open(sys.argv[2]), return_tensors="pt")
+with torch.no_grad():
+    print(tower(**pixels).pooler_output.argmax())
+"""
 
 
 def _timed(*command: object, items: int = 1, repeats: int = 1) -> Work:
@@ -36,6 +45,16 @@ def caption_command(bench: Bench, images: int) -> Work:
     return _timed(Path(sys.executable).with_name("bridgelib"), *options, items=images, repeats=1 + 2 // images)
 
 
+def stock_classifying(bench: Bench) -> Work:
+    (image,) = bench.images(1).values()
+    return _timed(sys.executable, "-c", _STOCK_CLASSIFY, bench.encoder.backbone.folder, image, repeats=3)
+
+
+def classify_command(bench: Bench) -> Work:
+    options = ("classify", "--model", "data/models/classifier", *bench.images(1).values())
+    return _timed(Path(sys.executable).with_name("bridgelib"), *options, repeats=3)
+
+
 def start_up_times() -> Iterator[str]:
     """`dvc repro` is timed only where it has nothing to do, so that it can never start a run."""
     fresh = not subprocess.run(
@@ -57,7 +76,7 @@ CASES = {
         partial(caption_command, images=count),
     )
     for count in (1, 100)
-}
+} | {"classify-1": Case("`bridgelib classify`, 1 at once", "images", stock_classifying, classify_command)}
 
 if __name__ == "__main__":
     from benchmarks.captions import stock_captioner

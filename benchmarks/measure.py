@@ -69,7 +69,7 @@ def with_other_models(bench: Bench, encoder: str | None, lm_name: str | None) ->
     connector = source.connector
     if lm.width != source.lm.width:
         connector = Connector.sized(spec.width, lm.width, 1.0, ConnectorSettings())
-    model = CaptionModel.start(PairedConnector(connector, spec, lm.backbone), lm, PromptSettings())
+    model = CaptionModel.start(PairedConnector(connector, spec, lm.backbone, source.paired.keep), lm, PromptSettings())
     if model.offsets.shape == source.offsets.shape:
         model.offsets = source.offsets
     Captioner.write(bench.folder / "bundle", model, DecodeSettings(max_tokens=_CAPTION_TOKENS), low=False)

@@ -50,7 +50,7 @@ class StockCaptioner:
     """The tower runs at every step, each text has a padded row of its own, and every place gets logits."""
 
     def __init__(self, bench: Bench, ours: CaptionModel) -> None:
-        """Both sides run the same sequences, so the connector and the embeddings around the image are `ours`."""
+        """The connector and the embeddings around the image are `ours`. No tokens are merged."""
         self.vision, self.runtime, self.ours = StockVision(bench), bench.runtime, ours
         self.vision.tower.use_head = False  # Captions do not need the pooled embedding.
         self.lm, self.tokenizer, self.template = ours.lm.model, ours.lm.tokenizer, ours.prompter.template

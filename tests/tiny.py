@@ -231,11 +231,11 @@ class World:
             extract(self.paths, self.spec, FP32, folder / "store", folder / "pool", patches=True)
         self.store = FeatureStore(folder / "store")
 
-    def model(self, name="llama", runtime=FP32, chat=False, **prompt):
+    def model(self, name="llama", runtime=FP32, chat=False, keep=1.0, **prompt):
         lm = self.models.lm(name, runtime, chat)
         torch.manual_seed(0)
         norm = float(next(lm.embedding_rows()).norm(dim=1).mean())
-        connector = PairedConnector(Connector(32, 48, lm.width, norm), self.spec, lm.backbone)
+        connector = PairedConnector(Connector(32, 48, lm.width, norm), self.spec, lm.backbone, keep)
         return CaptionModel.start(connector, lm, PromptSettings(**prompt))
 
     def write_captioner(self, folder, name="llama", chat=False):

@@ -77,7 +77,7 @@ class CaptionSet:
             yield remaining[start : start + count]
             start += count
 
-    def guide(self) -> Guide | None:
+    def guide(self, loss: float) -> Guide | None:
         """From the captions. A pretrained model gets none, so that its export as a stock model answers as it does."""
         captions: dict[str, list[set[int]]] = defaultdict(list)
         prompt = self.model.prompter.tokens(Question())
@@ -86,7 +86,7 @@ class CaptionSet:
         images = sorted(filter(captions.get, captions))[:_GUIDE_IMAGES]
         if self.model.paired.is_pretrained or not images:
             return None
-        return Guide.fit(torch.from_numpy(self.store.pooled(images)), [captions[image] for image in images])
+        return Guide.fit(torch.from_numpy(self.store.pooled(images)), [captions[image] for image in images], loss)
 
     @torch.no_grad()
     def shortlist(self) -> Shortlist | None:

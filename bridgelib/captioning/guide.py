@@ -14,20 +14,23 @@ from torch.nn import functional
 from bridgelib.captioning.search import Hints
 
 _LEAST_IMAGES, _MOST_TOKENS = 3, 4096
-_IMAGES_AT_ONCE = 1024
+_IMAGES_AT_ONCE, _MOST_NATS = 1024, 3.0
 _PENALTIES = torch.logspace(-2, 3, 21, dtype=torch.float64)
 
 
 class Guide(NamedTuple):
-    """For each token, how much more of an image's captions than usual should have it, as a share."""
+    """For each token, how much more of an image's captions than usual should have it, in nats."""
 
     tokens: Tensor
     centre: Tensor  # of the unit embeddings
     weight: Tensor  # [embedding's width, tokens]
 
     @classmethod
-    def fit(cls, pooled: Tensor, captions: Sequence[Sequence[Collection[int]]]) -> "Guide | None":
-        """By ridge regression. `captions` has each image's, as sets of tokens. None if no token recurs."""
+    def fit(cls, pooled: Tensor, captions: Sequence[Sequence[Collection[int]]], loss: float) -> "Guide | None":
+        """By ridge regression. `captions` has each image's, as sets of tokens. None if no token recurs.
+
+        A share of one counts as much as the captioner's `loss`: a model that is sure of its words needs no hints.
+        """
         spread = Counter(token for own in captions for token in sorted(set().union(*own)))
         tokens = [token for token, images in spread.most_common(_MOST_TOKENS) if images >= _LEAST_IMAGES]
         if not tokens:
@@ -40,13 +43,11 @@ class Guide(NamedTuple):
             products += inputs[start : start + _IMAGES_AT_ONCE].T @ shares
             sums, squares = sums + shares.sum(0), squares + float(shares.square().sum())
         weight = _ridge(inputs, products, squares - float(sums.square().sum()) / len(inputs))
-        return cls(torch.tensor(tokens), units.mean(0).float(), weight.half())
+        return cls(torch.tensor(tokens), units.mean(0).float(), (weight * min(loss, _MOST_NATS)).half())
 
     def hints(self, pooled: Tensor, strength: float | Tensor) -> Hints:
-        """`strength` is the nats for a share of one."""
         tokens, centre, weight = (part.to(pooled.device) for part in self)
-        shares = (functional.normalize(pooled.float()) - centre.float()) @ weight.float()
-        return Hints(tokens, strength * shares.clamp(-1, 1))
+        return Hints(tokens, strength * (functional.normalize(pooled.float()) - centre.float()) @ weight.float())
 
 
 def _shares(captions: Sequence[Sequence[Collection[int]]], columns: Mapping[int, int]) -> Tensor:

@@ -107,7 +107,7 @@ class DecodeSettings:
     length_penalty: float = 1.0
     max_tokens: int | None = None
     batch_size: int | None = None
-    guidance: float = 5.0
+    guidance: float = 2.5
     rerank: bool = False
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from bridgelib.core.formats import Format
 MANIFEST, CARD = "bundle.json", "README.md"
 ADAPTER_FILE, ANCHORS_FILE = "adapter.safetensors", "anchors.safetensors"
 HEAD_FILE = "head.safetensors"
-CAPTIONER = Format("captioner", 1)
+CAPTIONER = Format("captioner", 2, migrations={1: lambda fields: fields})  # Version 1 has fewer settings in `decode`.
 CLASSIFIER = Format("classifier", 2, migrations={1: lambda fields: fields | {"head": False}})
 
 

@@ -45,7 +45,7 @@ def load_bundle(
     """The model, how it decodes, and whether it uses low-token mode. With `stock`, it is in transformers' classes."""
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
     backbone, tokenizer = with_packed_files(connector.lm, folder), tokenizer_class(folder)
-    if tokenizer and not (stock or trust_remote_code) and is_plain_llama(backbone):
+    if tokenizer and not stock and is_plain_llama(backbone):
         lm = LanguageModel.load_quickly(backbone, runtime, tokenizer)
     else:
         lm = LanguageModel.load(backbone, runtime, trust_remote_code=trust_remote_code)

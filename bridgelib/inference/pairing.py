@@ -59,7 +59,7 @@ class Pairing:
         """The epochs are as the user wrote them, which may be auto."""
         recipe = recipe_for(corpus.texts_of("train"), pretrained=self.connector.is_pretrained, has_lora=self.has_lora)
         if self.start.kind == BUNDLE:
-            recipe = recipe | {"prompt.text": self.prompter.text}
+            recipe = recipe | {"prompt.text": self.prompter.text, "connector.keep": self.connector.keep}
         return around_epochs(recipe, train_epochs, lora_epochs, fresh=self.start.is_fresh)
 
 

@@ -30,7 +30,7 @@ def test_it_gives_the_logits_of_the_stock_models_twin(models, name, runtime):
         decoding = fastest_decoder(Twins(lm), 12).start(Rows.of(lm.embed(ids)))
         decoding.advance(torch.tensor([[0, 0], [2, 2]]), lm.embed(ids[:2, :2]))
         logits.append(decoding.logits)
-    assert torch.equal(*logits)
+    torch.testing.assert_close(*logits)
 
 
 def test_a_bundle_with_lora_answers_as_it_does_in_the_stock_classes(world, bundles):

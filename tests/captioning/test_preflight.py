@@ -12,7 +12,7 @@ def test_a_text_is_refused_by_its_image_exactly_when_it_is_past_the_context(worl
 
     def check(length):
         corpus = replace(world.corpus, texts=[row._replace(text="x" * length)])
-        require_texts_fit(corpus, world.root, world.spec, model.connector, model.prompter, model.lm.description)
+        require_texts_fit(corpus, world.root, model.paired, model.prompter, model.lm.description)
 
     room = 96 - len(model.prefix(world.store[row.hash])) - 1  # the answer's leading space is a token
     check(room)
@@ -23,9 +23,7 @@ def test_a_text_is_refused_by_its_image_exactly_when_it_is_past_the_context(worl
 def test_an_answer_limit_past_the_context_is_refused(world):
     model = world.model("gpt2")
     with pytest.raises(BridgeError, match="decode.max_tokens"):
-        require_texts_fit(
-            world.corpus, world.root, world.spec, model.connector, model.prompter, model.lm.description, 90
-        )
+        require_texts_fit(world.corpus, world.root, model.paired, model.prompter, model.lm.description, 90)
 
 
 @pytest.mark.parametrize(

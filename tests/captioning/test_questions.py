@@ -13,8 +13,8 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.evaluation import evaluate_captioner
 from bridgelib.captioning.files import needs_question
 from bridgelib.captioning.recipe import around_epochs, recipe_for
-from bridgelib.captioning.settings import AUTO_KEYS, DecodeSettings
-from bridgelib.captioning.turns import Question, measure
+from bridgelib.captioning.settings import AUTO_KEYS, DecodeSettings, TrainSettings
+from bridgelib.captioning.turns import Prompter, Question, measure
 from bridgelib.cli import main
 from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.inference.bundle import CAPTIONER
@@ -68,14 +68,19 @@ def test_the_blind_baseline_follows_the_questions_words():
 def test_the_recipe_follows_the_texts_and_the_start():
     caption, question = TextRow("", "", "A dog."), TextRow("", "How many?", "2")
     request = TextRow("", "Describe it.", "A dog runs along the beach.")
-    assert recipe_for([caption, caption, question], pretrained=False) == recipe_for([request], pretrained=False) == {}
+    few = recipe_for([request], pretrained=False)
+    many = recipe_for([caption._replace(hash=str(image)) for image in range(3000)], pretrained=False)
+    assert recipe_for([caption, caption, question], pretrained=False) == few
+    assert few["connector.keep"] == many["connector.keep"] < 1
+    assert many["train.epochs"] < few.get("train.epochs", TrainSettings.epochs)
+    assert many.keys() <= set(AUTO_KEYS)
     for recipe in (
         recipe_for([question], pretrained=False),
         recipe_for([caption], pretrained=True),
         recipe_for([caption], pretrained=False, has_lora=True),
     ):
         assert recipe["lora.epochs"] > recipe["train.epochs"] == 0
-        assert recipe.keys() <= set(AUTO_KEYS)
+        assert recipe.keys() <= set(AUTO_KEYS) - {"connector.keep"}
         assert (
             around_epochs(recipe, "auto", "auto", fresh=True) == around_epochs(recipe, 0, "auto", fresh=True) == recipe
         )
@@ -182,9 +187,10 @@ def test_asking_in_python(answerer):
 
 def test_history_reaches_the_model(answerer, monkeypatch):
     captioner, seen = Captioner.load(answerer), []
-    monkeypatch.setattr(captioner.model, "answer", lambda _, questions, *more, low: seen.extend(questions) or ["yes"])
+    tokens = Prompter.tokens
+    monkeypatch.setattr(Prompter, "tokens", lambda self, question: seen.append(question) or tokens(self, question))
     captioner.ask(picture(0), "Sure?", history=[["What?", "A car."]])
-    assert seen == [Question("Sure?", (("What?", "A car."),))]
+    assert Question("Sure?", (("What?", "A car."),)) in seen
 
 
 def test_the_ask_command_answers_in_order_and_names_bad_rows(answerer, tmp_path, capsys):

@@ -12,6 +12,8 @@ from huggingface_hub import ModelCard
 from bridgelib import BridgeError, Captioner
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.captioning.guide import Guide
+from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.cli import main
 from bridgelib.inference.bundle import CAPTIONER, CLASSIFIER, frozen_models
@@ -62,11 +64,17 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     images = [tmp_path / "wide.png", tmp_path / "tall.png"]
     picture(0, "red", (40, 16)).save(images[0])
     picture(1, "blue", (16, 20)).save(images[1])
-    other = world.model("gemma2", chat=True)
-    other.paired, other.longest_answer = replace(other.paired, encoder=world.models.encoder(layer=-2)), 4
+    other = world.model("gemma2", chat=True, keep=0.5)
+    other.guide = Guide(torch.arange(50, 300), torch.zeros(32), torch.randn(32, 250).half())
+    other.paired, other.longest_answer = (
+        replace(other.paired, encoder=world.models.encoder("naflex", layer=-2, max_patches=64)),
+        4,
+    )
     other.offsets.normal_()
-    Captioner.write(tmp_path / "other", other, Captioner.load(bundles / "captioner").decode, low=True)
+    Captioner.write(tmp_path / "other", other, Captioner.load(bundles / "captioner").decode, low=False)
+    Captioner.write(tmp_path / "low", other, DecodeSettings(beams=1), low=True)
     cases = {tmp_path / "one": bundles / "captioner", tmp_path / "two": tmp_path / "other"}
+    cases[tmp_path / "four"] = tmp_path / "low"
     cases[tmp_path / "three"] = tmp_path / "with-a-tower"
     with torch.enable_grad():
         world.write_captioner(tmp_path / "with-a-tower", "gemma3-large")

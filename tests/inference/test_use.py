@@ -31,11 +31,8 @@ def test_a_captioner_takes_paths_folders_and_pictures(bundles, photos):
 def test_callers_choose_the_prompt_the_token_mode_and_the_beams(bundles, monkeypatch):
     captioner, calls = Captioner.load(bundles / "captioner"), []
     monkeypatch.setattr(
-        captioner.model,
-        "answer",
-        lambda images, questions, decode, low: (
-            calls.append(([one.text for one in questions], decode.beams, low)) or [""]
-        ),
+        "bridgelib.inference.captioner.answer_batch",
+        lambda model, batch, decode, low: calls.append(([one.text for _, one in batch], decode.beams, low)) or [""],
     )
     captioner.caption(picture(0))
     captioner.caption(picture(0), prompt="Why?", low=True, beams=1)

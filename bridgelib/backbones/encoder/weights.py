@@ -37,7 +37,8 @@ class Weights:
 
     def __getitem__(self, name: str) -> Tensor:
         """In fp32, on the device."""
-        return self.as_stored(name).to(self.device, torch.float32)
+        # Rounding can depend on where in its file a matrix lies. The layers' are copied when they are packed.
+        return self.as_stored(name).to(self.device, torch.float32, copy="encoder.layers" not in self.prefix)
 
     def as_stored(self, name: str) -> Tensor:
         if self.prefix + name not in self.stored:

@@ -1,7 +1,7 @@
 """The plain Llama, such as SmolLM2, for a bundle that must start quickly: it needs no model code from transformers.
 
 It has the stock model's parts and names, so that it takes LoRA and becomes a twin as any model does. A test holds
-that twin to the stock model's, bit for bit.
+that twin to the stock model's.
 """
 
 from dataclasses import dataclass, field

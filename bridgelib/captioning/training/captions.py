@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from statistics import fmean
 from typing import Any
 
 from torch import nn
@@ -63,7 +64,7 @@ def train_captioner(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )
     if not state.kept_start:
-        model.guide = train.guide()
+        model.guide = train.guide(min(loss for _, loss in state.validations) if val else fmean(state.losses[-epoch:]))
     return state
 
 

@@ -20,7 +20,7 @@ from bridgelib.inference.bundle import CARD, frozen_models
 from bridgelib.inference.captioner import load_bundle
 from bridgelib.inference.card import card_for_export
 from bridgelib.inference.export.modeling import BridgeConfig, BridgeModel
-from bridgelib.inference.export.processing import CHAT_TEMPLATE
+from bridgelib.inference.export.processing import CHAT_TEMPLATE, prompt_ids
 from bridgelib.inference.export.stock import write_stock_checkpoint
 from bridgelib.inference.folders import new_folder
 
@@ -51,7 +51,7 @@ def export_captioner(bundle: Path, folder: Path, *, low: bool | None = None) -> 
         if source.paired.is_pretrained:
             write_stock_checkpoint(source, generation, built)
         else:
-            _write_with_own_code(source, generation, built, low=low)
+            _write_with_own_code(source, generation, built, low=low, guidance=decode.guidance)
         for path in built.glob("*config.json"):
             write_json(path, json.loads(path.read_bytes(), object_hook=_without_origin))
 
@@ -68,14 +68,17 @@ def _without_origin(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if not key.endswith("name_or_path")}
 
 
-def _write_with_own_code(source: CaptionModel, generation: dict[str, Any], folder: Path, *, low: bool) -> None:
+def _write_with_own_code(
+    source: CaptionModel, generation: dict[str, Any], folder: Path, *, low: bool, guidance: float
+) -> None:
     lm, prompter, spec = source.lm, source.prompter, source.paired.encoder
     lora.merge(lm.model)
     tower, text_model = stock_tower(spec.backbone), text_only(lm.model)
     learned = [token for token in prompter.tokens(Question()) if token.slot]
     prompt = source.embed(sorted(learned, key=lambda token: token.slot))
     connector = {"kind": source.connector.kind, "shape": source.connector.shape}
-    shared = {"connector": connector, "low": low, "keep": source.paired.keep, "image_id": len(lm.tokenizer)}
+    image_id = len(lm.tokenizer)
+    shared = {"connector": connector, "low": low, "keep": source.paired.keep, "image_id": image_id}
     lm.tokenizer.add_tokens([f"<|bridge_{slot or 'image'}|>" for slot in range(len(prompt) + 1)], special_tokens=True)
     lm.tokenizer.pad_token = lm.tokenizer.pad_token or lm.tokenizer.convert_ids_to_tokens(prompter.template.end)
     lm.tokenizer.chat_template = CHAT_TEMPLATE
@@ -83,6 +86,9 @@ def _write_with_own_code(source: CaptionModel, generation: dict[str, Any], folde
         "prompt_length": len(prompt),
         "input_scale": lm.input_scale,
         "layer": spec.layer,
+        "guide": list(source.guide.weight.shape) if source.guide else None,
+        "guidance": guidance,
+        "caption_prompt": prompt_ids(prompter, Question(), image_id),
     }
     for_processor = shared | {
         "encoder": asdict(replace(spec, backbone=replace(spec.backbone, id=PurePath(spec.backbone.id).name))),
@@ -93,6 +99,8 @@ def _write_with_own_code(source: CaptionModel, generation: dict[str, Any], folde
         model = BridgeModel(BridgeConfig(tower.config, text_model.config, for_model))
     model.vision_tower, model.language_model, model.connector = tower, text_model, source.connector
     model.prompt = torch.nn.Embedding.from_pretrained(prompt.detach())
+    if guide := source.guide:
+        model.guide_tokens, model.guide_centre, model.guide_weight = guide.tokens, guide.centre, guide.weight.float()
     model.generation_config = GenerationConfig(**generation)
 
     model.save_pretrained(folder)

@@ -16,9 +16,11 @@ from transformers import (
 from bridgelib.backbones.encoder.stock import stock_output
 from bridgelib.captioning.connectors.kinds import connector_class
 from bridgelib.captioning.connectors.merging import merged
-from bridgelib.captioning.search import curb_repetition
+from bridgelib.captioning.guide import Guide
+from bridgelib.captioning.search import Hints, curb_repetition
 
 _NO_LOSS = -100  # transformers' label for a token that is not scored
+Seen = tuple[Tensor, Tensor]  # an image's patch features, and its pooled embedding
 
 
 class BridgeConfig(PreTrainedConfig):
@@ -47,6 +49,9 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         self.language_model = AutoModelForCausalLM.from_config(config.text_config)
         self.connector = connector_class(connector["kind"])(target_norm=1.0, **connector["shape"])
         self.prompt = nn.Embedding(config.bridge["prompt_length"], self.get_input_embeddings().weight.shape[1])
+        if shape := config.bridge["guide"]:
+            self.guide_tokens = nn.Buffer(torch.zeros(shape[1], dtype=torch.long))
+            self.guide_centre, self.guide_weight = nn.Buffer(torch.zeros(shape[0])), nn.Buffer(torch.zeros(shape))
         self.post_init()
 
     def get_input_embeddings(self) -> Any:
@@ -66,7 +71,7 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
             unscored = (labels >= self.config.bridge["image_id"]) | (attention_mask.cumsum(1) * attention_mask < 2)
             options["labels"] = labels.masked_fill(unscored, _NO_LOSS)
         return self.language_model(
-            inputs_embeds=self._embed(input_ids, pixel_values, spatial_shapes),
+            inputs_embeds=self._embed(input_ids, self._see(pixel_values, spatial_shapes)),
             attention_mask=attention_mask,
             position_ids=(attention_mask.cumsum(1) - 1).clamp(min=0),
             **options,
@@ -78,8 +83,14 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
     ) -> Any:
         """The prompt and then the answer, as in other models. Any of `generate`'s options replaces the bundle's."""
         self.language_model.generation_config = self.generation_config
-        options.setdefault("logits_processor", [lambda history, scores: curb_repetition(scores, history)])
-        embeds = self._embed(input_ids, pixel_values, spatial_shapes)
+        images = self._see(pixel_values, spatial_shapes)
+        embeds, hints = self._embed(input_ids, images), self._hints(input_ids, images)
+
+        def adjusted(history: Tensor, scores: Tensor) -> Tensor:
+            scores = curb_repetition(scores, history)
+            return hints.add_to(scores, history) if hints else scores
+
+        options.setdefault("logits_processor", [adjusted])
         output = self.language_model.generate(inputs_embeds=embeds, attention_mask=attention_mask, **options)
         answers = output if isinstance(output, Tensor) else output.sequences
         sequences = torch.cat([input_ids.repeat_interleave(len(answers) // len(input_ids), 0), answers], 1)
@@ -88,18 +99,29 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         output.sequences = sequences
         return output
 
-    def _embed(self, input_ids: Tensor, pixel_values: Tensor, spatial_shapes: Tensor) -> Tensor:
+    def _embed(self, input_ids: Tensor, images: list[Seen]) -> Tensor:
         slots = input_ids - self.config.bridge["image_id"]
         embeds = self.get_input_embeddings()(input_ids * (slots < 0)) * self.config.bridge["input_scale"]
         embeds[slots > 0] = self.prompt(slots[slots > 0] - 1)
-        embeds[slots == 0] = self._image_tokens(pixel_values, spatial_shapes).to(embeds.dtype)
+        tokens = self.connector.each([patches for patches, _ in images], low=self.config.bridge["low"])
+        embeds[slots == 0] = torch.cat(merged(tokens, self.config.bridge["keep"])).to(embeds.dtype)
         return embeds
 
-    def _image_tokens(self, pixel_values: Tensor, spatial_shapes: Tensor) -> Tensor:
-        """Those of all the images, one after another."""
-        bridge, features = self.config.bridge, []
+    def _hints(self, input_ids: Tensor, images: list[Seen]) -> Hints | None:
+        """They are for the rows that ask for a caption: those in which the bundle's own prompt follows the image."""
+        bridge = self.config.bridge
+        if not bridge["guide"]:
+            return None
+        ending = [bridge["image_id"], *bridge["caption_prompt"]]
+        captions = torch.tensor([[row[-len(ending) :] == ending] for row in input_ids.tolist()], device=self.device)
+        guide = Guide(self.guide_tokens, self.guide_centre, self.guide_weight)
+        return guide.hints(torch.cat([pooled for _, pooled in images]), bridge["guidance"] * captions)
+
+    def _see(self, pixel_values: Tensor, spatial_shapes: Tensor) -> list[Seen]:
+        layer, images = self.config.bridge["layer"], []
         for patches, (rows, columns) in zip(pixel_values, spatial_shapes.tolist(), strict=True):
             output = stock_output(self.vision_tower, patches[: rows * columns].unflatten(0, (rows, columns)))
-            chosen = output.last_hidden_state if bridge["layer"] is None else output.hidden_states[bridge["layer"]]
-            features.append(chosen.half().view(rows, columns, -1))  # as the connector saw them in training
-        return torch.cat(merged(self.connector.each(features, low=bridge["low"]), bridge["keep"]))
+            chosen = output.last_hidden_state if layer is None else output.hidden_states[layer]
+            # In 16 bits, as the connector saw them in training.
+            images.append((chosen.half().view(rows, columns, -1), output.pooler_output))
+        return images

@@ -87,13 +87,16 @@ class BridgeProcessor(ProcessorMixin):
 
     def _after_image(self, prompter: Prompter, text: str) -> list[int]:
         question, answer, ended = _read_chat(text) if _TURN.match(text) else (Question(text), "", False)
-        template, first = prompter.template, self.bridge["image_id"]
-        prompt = [first + token.slot if token.slot else token.id for token in prompter.tokens(question)]
+        template, prompt = prompter.template, prompt_ids(prompter, question, self.bridge["image_id"])
         return (
             prompt
             + (tokenize(self.tokenizer, template.answer_lead + answer) if answer else [])
             + [template.end] * ended
         )
+
+
+def prompt_ids(prompter: Prompter, question: Question, image_id: int) -> list[int]:
+    return [image_id + token.slot if token.slot else token.id for token in prompter.tokens(question)]
 
 
 def _read_chat(text: str) -> tuple[Question, str, bool]:
