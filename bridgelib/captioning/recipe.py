@@ -23,10 +23,10 @@ _QUESTIONS = _LORA_ALONE | {
     "lora.rank": 16,
     "lora.connector_share": 0.2,
 }
-_CAPTIONS = {"connector.keep": 0.33, "train.dropout": 0.3}
-_MANY_CAPTIONS = _CAPTIONS | {"align.epochs": 3, "train.epochs": 2}
-# From so many images on, a pretrained model gets a single pass, and a connector fewer than it needs for a few.
-_MANY_FOR_LORA, _MANY_FOR_A_CONNECTOR = 1000, 3000
+# By the number of training images from which each holds. Merging saves time, and costs most where images are few.
+_MERGED = {"connector.keep": 0.33, "train.dropout": 0.3}
+_CAPTIONS: dict[int, Recipe] = {0: {}, 1000: _MERGED, 3000: _MERGED | {"align.epochs": 3, "train.epochs": 2}}
+_MANY_IMAGES = 1000  # From here on, a pretrained model gets a single pass.
 
 
 def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False) -> Recipe:
@@ -36,13 +36,13 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
     if has_lora:
         recipe = _LORA_ALONE
     elif not pretrained:
-        recipe = _CAPTIONS if images < _MANY_FOR_A_CONNECTOR else _MANY_CAPTIONS
+        recipe = _CAPTIONS[max(least for least in _CAPTIONS if least <= images)]
     if short_answer_share(texts) > 0.5:  # A frozen model cannot learn to match a question to the image.
         recipe = _QUESTIONS
     if not has_captions(texts):
         recipe = recipe | {"decode.beams": 1}
     if pretrained:
-        recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_FOR_LORA else 1}
+        recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_IMAGES else 1}
     return recipe
 
 

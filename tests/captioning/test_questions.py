@@ -71,7 +71,7 @@ def test_the_recipe_follows_the_texts_and_the_start():
     few = recipe_for([request], pretrained=False)
     many = recipe_for([caption._replace(hash=str(image)) for image in range(3000)], pretrained=False)
     assert recipe_for([caption, caption, question], pretrained=False) == few
-    assert few["connector.keep"] == many["connector.keep"] < 1
+    assert many["connector.keep"] < few.get("connector.keep", 1)
     assert many["train.epochs"] < few.get("train.epochs", TrainSettings.epochs)
     assert many.keys() <= set(AUTO_KEYS)
     for recipe in (
