@@ -16,6 +16,7 @@ from bridgelib.captioning.questions import has_captions
 from bridgelib.captioning.training.dropout import Dropout
 from bridgelib.captioning.turns import Question, Turn, measure
 from bridgelib.core.progress import progress
+from bridgelib.core.workers import side_by_side, worker_count
 from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.features.store import FeatureStore
 
@@ -72,8 +73,9 @@ class CaptionSet:
     def passes(self, members: Sequence[int]) -> Iterator[list[int]]:
         """`members`, longest first, in groups that fit the token budget."""
         remaining, start = self.longest_first(members), 0
+        room = self.max_tokens // worker_count(self.model.lm.runtime.device)  # The workers share the budget.
         while start < len(remaining):
-            count = max(1, self.max_tokens // int(self.lengths[remaining[start]]))
+            count = max(1, room // int(self.lengths[remaining[start]]))
             yield remaining[start : start + count]
             start += count
 
@@ -114,14 +116,22 @@ class CaptionSet:
         images = list(map(dropout, images, members)) if dropout else images
         return self.model.losses(images, turns, low=low, shortlist=shortlist)
 
-    @torch.no_grad()
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
         """Each example's nats, summed over its answers."""
-        sums, ranks = np.zeros(len(self)), self.model.lm.runtime.ranks
-        for members in progress("Measuring the loss", "batch", ranks.share(list(self.passes(range(len(self)))))):
+        sums, runtime = np.zeros(len(self)), self.model.lm.runtime
+
+        @torch.no_grad()
+        def measure_pass(members: list[int]) -> None:
             losses = self.losses(members, low=low, shown=shown).cpu()
             sums[members] = [float(part.sum()) for part in losses.split([self.answer_tokens([m]) for m in members])]
-        ranks.all_reduce(sums)
+
+        passes = runtime.ranks.share(list(self.passes(range(len(self)))))
+        list(
+            progress(
+                "Measuring the loss", "batch", side_by_side(measure_pass, passes, runtime.device), total=len(passes)
+            )
+        )
+        runtime.ranks.all_reduce(sums)
         return sums
 
     def mean_loss(self, *, low: bool) -> float:

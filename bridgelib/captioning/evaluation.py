@@ -20,6 +20,7 @@ from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.core.intervals import over_items
 from bridgelib.core.progress import progress
+from bridgelib.core.workers import side_by_side
 from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.demo.scenes import figures_named
 from bridgelib.data.features.store import FeatureStore
@@ -107,12 +108,16 @@ def _answers(
     answers: dict[Item, str] = {}
     batches = ranks.share(list(question_batches(asked.items(), batch_size(model, decode))))
     label = "Answering with the wrong image" if shown else f"Answering with {mode} tokens"
+
+    def answered(batch: list[Item]) -> dict[Item, str]:
+        features = {image: store[shown[image] if shown else image] for image in dict(batch)}
+        found = answer_batch(model, [(features[image], one) for image, one in batch], decode, low=mode == "low")
+        return dict(zip(batch, found, strict=True))
+
     with progress(label, "answer", total=sum(map(len, batches))) as bar:
-        for batch in batches:
-            features = {image: store[shown[image] if shown else image] for image in dict(batch)}
-            found = answer_batch(model, [(features[image], one) for image, one in batch], decode, low=mode == "low")
-            answers.update(zip(batch, found, strict=True))
-            bar.update(len(batch))
+        for found in side_by_side(answered, batches, model.lm.runtime.device):
+            answers |= found
+            bar.update(len(found))
     return ChainMap(*ranks.all_gather(answers))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,7 @@ from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
 
 Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
 _ROW_STEP = 64  # Rows are probed at multiples of this, so that a slightly longer one needs no new probe.
+_PROBING = Lock()  # Workers wait for one probe, and do not each make their own.
 
 
 class CaptionModel(nn.Module):
@@ -164,9 +166,10 @@ class CaptionModel(nn.Module):
 
     def _runner(self, fastest: Callable[..., Runner], *lengths: int) -> Runner:
         """Longer lengths than before are probed again."""
-        runner, probed = self._runners.get(fastest, (None, lengths))
-        if runner is None or (lengths := tuple(map(max, lengths, probed))) != probed:
-            self._runners[fastest] = (runner := fastest(self._twins, *lengths), lengths)
+        with _PROBING:
+            runner, probed = self._runners.get(fastest, (None, lengths))
+            if runner is None or (lengths := tuple(map(max, lengths, probed))) != probed:
+                self._runners[fastest] = (runner := fastest(self._twins, *lengths), lengths)
         return runner
 
     def _forget_runners(self) -> None:

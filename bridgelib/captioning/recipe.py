@@ -50,4 +50,4 @@ def around_epochs(recipe: Recipe, train: int | str, lora: int | str, *, fresh: b
     """The recipe, given the epochs that the user set for the two stages. Without LoRA, `train` must do the work."""
     if fresh and train == 0 and (recipe.get("lora.epochs", 0) if lora == AUTO else lora) == 0:
         raise BridgeError("train.epochs and lora.epochs are both 0, so nothing would be trained. Raise one of them.")
-    return {key: value for key, value in recipe.items() if key != "train.epochs" or lora != 0}
+    return {key: value for key, value in recipe.items() if (key, value, lora) != ("train.epochs", 0, 0)}

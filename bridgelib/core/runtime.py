@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import psutil
@@ -12,6 +13,7 @@ from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.memory import keep_freed_memory
 from bridgelib.core.settings import RuntimeSettings
+from bridgelib.core.workers import worker_count
 
 logger = logging.getLogger(__name__)
 _DTYPES = {"int8": torch.bfloat16, "bf16": torch.bfloat16, "fp32": torch.float32}
@@ -52,6 +54,11 @@ class Runtime:
         if self.device.type == "mps":
             return int(torch.mps.recommended_max_memory())
         return int(psutil.virtual_memory().total)
+
+    def shares(self, items: Sequence[int]) -> list[list[int]]:
+        """This rank's `items`, for each of its workers that gets any."""
+        own, count = list(self.ranks.share(items)), worker_count(self.device)
+        return [own[worker::count] for worker in range(min(count, len(own)))]
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)

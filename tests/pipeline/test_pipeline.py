@@ -15,6 +15,7 @@ from bridgelib import Captioner, Classifier
 from bridgelib.data.corpus import Corpus
 from bridgelib.pipeline.declaration import declarations
 from tests.faults import contents
+from tests.pipeline.conftest import SMALL
 from tests.tiny import picture
 
 
@@ -74,6 +75,13 @@ def test_copied_bundles_give_the_evaluations_answers(project, tmp_path):
         [picture(9, "white")], classes=["blue", "White"]
     )
     assert prediction.label == "White"
+
+
+def test_a_fit_in_python_gives_the_pipelines_weights(project, tmp_path):
+    settings = {key: SMALL[key] for key in ("train", "align", "connector")}
+    Captioner.fit(project.folder.parent / "captions/captions.csv", settings=settings).save(tmp_path)
+    for path in (project.folder / "data/models/captioner").iterdir():
+        assert path.name == "README.md" or (tmp_path / path.name).read_bytes() == path.read_bytes(), path.name
 
 
 def test_a_change_to_the_adapter_runs_no_extraction_or_training(project):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, pairwise
 
@@ -24,6 +24,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.images import ImageSource
 from bridgelib.core.linear import FrozenLinear
 from bridgelib.core.runtime import Runtime
+from bridgelib.core.workers import side_by_side, worker_count
 
 # Patches in a batch. On a CPU, more would push the activations out of its cache. A GPU takes this many a gigabyte.
 _BATCH_PATCHES, _MOST_GIGABYTES = 1600, 32
@@ -53,12 +54,17 @@ class VisionEncoder:
 
         `steady` fills the last batch, so that no image's bits depend on how many came with it.
         """
+
+        def encoded(batch: list[Future[np.ndarray]]) -> list[Encoded]:
+            grids = [future.result() for future in batch]
+            filler = grids[:1] * (size - len(grids)) if steady else []
+            return self._encode_batch(grids + filler, self.spec.max_patches)[: len(grids)]
+
+        size = max(1, self.batch_size // worker_count(self.device))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            batches = in_batches((pool.submit(cut_patches, source, self.spec) for source in sources), self.batch_size)
-            for batch, _decoding in pairwise(chain(batches, [[]])):
-                grids = [future.result() for future in batch]
-                filler = grids[:1] * (self.batch_size - len(grids)) if steady else []
-                yield from self._encode_batch(grids + filler, self.spec.max_patches)[: len(grids)]
+            batches = in_batches((pool.submit(cut_patches, source, self.spec) for source in sources), size)
+            ahead = (batch for batch, _decoding in pairwise(chain(batches, [[]])))
+            yield from chain.from_iterable(side_by_side(encoded, ahead, self.device))
 
     @torch.inference_mode()
     def _encode_batch(self, grids: Sequence[np.ndarray], length: int) -> list[Encoded]:
@@ -145,5 +151,5 @@ class VisionEncoder:
         if not cosine >= _LEAST_COSINE_TO_STOCK:
             raise BridgeError(
                 f"{self.spec.backbone.id} gives other features here than in transformers (cosine {cosine:.3f}). "
-                "Try runtime.precision=fp32."
+                "Set runtime.precision to bf16 or fp32."
             )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.vocabulary import Vocabulary
@@ -14,7 +15,7 @@ from bridgelib.captioning.settings import AlignSettings
 from bridgelib.captioning.training.batches import plan_batches
 from bridgelib.captioning.training.dropout import Dropout
 from bridgelib.captioning.training.lexical import Lexicon
-from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
 from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.store import FeatureStore
 
@@ -52,17 +53,14 @@ def align(
     plan = plan_batches(np.zeros(len(described)), _BATCH_SIZE, settings.epochs, seed)
 
     def backward(step: int) -> float:
-        batch = described[plan[step]].tolist()
-        if not (members := ranks.share(batch)):
-            return 0.0
-        dropout = Dropout(_DROPOUT, [seed, step])
-        with lm.runtime.autocast():
-            tokens = connector.on_grid(
-                [dropout(store[images[one]], one) for one in members], low=lows[step % len(lows)]
-            )
-            loss = lexicon.loss(tokens, members) * len(members) / len(batch)
-        loss.backward()
-        return loss.item()
+        batch, dropout, low = described[plan[step]].tolist(), Dropout(_DROPOUT, [seed, step]), lows[step % len(lows)]
+
+        def loss_of(members: list[int]) -> Tensor:
+            with lm.runtime.autocast():
+                tokens = connector.on_grid([dropout(store[images[one]], one) for one in members], low=low)
+                return lexicon.loss(tokens, members) * len(members) / len(batch)
+
+        return add_gradients(module, loss_of, lm.runtime.shares(batch))
 
     weights = [weight for weight in module.parameters() if weight is not module.scale]
     groups = [{"params": weights, "lr": settings.lr, "weight_decay": _WEIGHT_DECAY}]

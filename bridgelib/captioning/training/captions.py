@@ -11,7 +11,7 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
 from bridgelib.captioning.training.dropout import Dropout
-from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.core.memory import if_out_of_memory
 
@@ -45,9 +45,11 @@ def train_captioner(
     # LoRA could learn to raise the tokens that a shortlist leaves out.
     shortlist = None if lm_weights else train.shortlist()
 
+    module = nn.ModuleList([model, nn.ParameterList(lm_weights)])
+
     def backward(step: int) -> float:
         dropout = Dropout(settings.dropout, [seed, 1, step])
-        return add_gradients(train, plan[step].tolist(), low=lows[step], shortlist=shortlist, dropout=dropout)
+        return step_gradients(module, train, plan[step].tolist(), low=lows[step], shortlist=shortlist, dropout=dropout)
 
     weights = list(model.connector.parameters())
     groups = [
@@ -58,7 +60,7 @@ def train_captioner(
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
-    module, epoch_ends = nn.ModuleList([model, nn.ParameterList(lm_weights)]), range(0, len(plan) + 1, epoch)
+    epoch_ends = range(0, len(plan) + 1, epoch)
     with memory_advice(settings, train):
         state = optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
@@ -68,14 +70,11 @@ def train_captioner(
     return state
 
 
-def add_gradients(train: CaptionSet, members: list[int], **options: Any) -> float:
-    """Those of this rank's part of a step. Returns its part of the mean loss. `options` are those of `losses`."""
-    tokens, total = train.answer_tokens(members), 0.0
-    for part in train.passes(train.model.lm.runtime.ranks.share(train.longest_first(members))):
-        loss = train.losses(part, **options).sum() / tokens
-        loss.backward()
-        total += loss.item()
-    return total
+def step_gradients(module: nn.Module, train: CaptionSet, members: list[int], **options: Any) -> float:
+    """Add this rank's part of a step's. Returns its part of the mean loss. `options` are those of `losses`."""
+    tokens, shares = train.answer_tokens(members), train.model.lm.runtime.shares(train.longest_first(members))
+    parts = (part for share in shares for part in train.passes(share))
+    return add_gradients(module, lambda part: train.losses(part, **options).sum() / tokens, parts)
 
 
 def memory_advice(settings: TrainSettings, train: CaptionSet) -> AbstractContextManager[None]:

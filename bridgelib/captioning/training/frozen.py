@@ -6,7 +6,7 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches
-from bridgelib.captioning.training.captions import add_gradients, memory_advice, train_captioner
+from bridgelib.captioning.training.captions import memory_advice, step_gradients, train_captioner
 from bridgelib.captioning.training.loop import Callbacks, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.captioning.turns import Question
@@ -50,7 +50,7 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
     groups = [{"params": [model.offsets], "lr": rate, "weight_decay": 0.0, "betas": _PROMPT_BETAS}]
 
     def backward(step: int) -> float:
-        return add_gradients(train, plan[step].tolist(), low=low)
+        return step_gradients(model, train, plan[step].tolist(), low=low)
 
     model.connector.requires_grad_(False)
     optimise("prompt", model, groups, _PROMPT_STEPS, backward, Callbacks(), model.lm.runtime.ranks)

@@ -3,21 +3,23 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bridgelib.captioning.training.state import TrainingState, curve_names
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import DamagedFile
 from bridgelib.core.progress import progress
+from bridgelib.core.workers import side_by_side
 
 logger = logging.getLogger(__name__)
+Part = TypeVar("Part")
 _WARM_UP_SHARE, _MAX_GRADIENT_NORM = 0.1, 1.0
 
 
@@ -91,6 +93,22 @@ def optimise(
     if state.best:
         module.load_state_dict(state.best)
     return state
+
+
+def add_gradients(module: nn.Module, loss_of: Callable[[Part], Tensor], parts: Iterable[Part]) -> float:
+    """Of the sum of the parts' losses, which is returned. They are added in order, whichever is ready first."""
+    weights, total = [weight for weight in module.parameters() if weight.requires_grad], 0.0
+
+    def of_part(part: Part) -> tuple[float, tuple[Tensor, ...]]:
+        loss = loss_of(part)
+        return loss.item(), torch.autograd.grad(loss, weights, allow_unused=True)
+
+    for loss, gradients in side_by_side(of_part, parts, weights[0].device):
+        total += loss
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if gradient is not None:
+                weight.grad = gradient.contiguous() if weight.grad is None else weight.grad.add_(gradient)
+    return total
 
 
 def _resume(state: TrainingState, checkpoint: Path, steps: int, ranks: Ranks) -> None:

@@ -1,0 +1,51 @@
+"""Two pieces of work side by side, each on half of a CPU's threads.
+
+Threads that share one piece wait for each other after every operation, and most of a small model's are short.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from threading import Barrier
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_WORKERS = 2
+
+
+def worker_count(device: torch.device) -> int:
+    return _WORKERS if device.type == "cpu" and torch.get_num_threads() % _WORKERS == 0 else 1
+
+
+def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], device: torch.device) -> Iterator[Result]:
+    """As `map`. `work` may get a thread of its own, so it must set torch's grad mode and autocast itself."""
+    remaining = iter(items)
+    first = list(islice(remaining, worker_count(device)))
+    if len(first) < _WORKERS:  # A lone piece is quickest on all the threads.
+        yield from map(work, chain(first, remaining))
+        return
+    pool, under_way = _pool(torch.get_num_threads()), deque[Future[Result]]()
+    for item in chain(first, remaining):
+        under_way.append(pool.submit(work, item))
+        if len(under_way) > _WORKERS:
+            yield under_way.popleft().result()
+    yield from (future.result() for future in under_way)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    everyone = Barrier(_WORKERS)
+
+    def settle(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call into torch resets its count.
+        torch.set_num_threads(threads // _WORKERS)
+        everyone.wait()
+
+    list((pool := ThreadPoolExecutor(_WORKERS)).map(settle, range(_WORKERS)))
+    torch.set_num_threads(threads)  # The last count that was set is also that of threads that start later.
+    return pool
