@@ -18,7 +18,8 @@ verify: $(READY)
 	$(VENV)/bin/bridgelib verify
 
 test: $(READY)
-	$(VENV)/bin/pytest $(ARGS)
+	@# Much of the tests' time goes to starting programs, which uses one core.
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(VENV)/bin/ruff check

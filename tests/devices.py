@@ -91,8 +91,8 @@ class _Moves(TorchFunctionMode):
             raise Misplaced(f"A tensor on {self.device} cannot become an array")
         if name in ("to", "cpu"):
             return self._moved(*args, **kwargs) if name == "to" else self._moved(args[0], CPU)
-        if name == "backward":
-            return self._backward(*args)
+        if function is torch.autograd.grad:
+            return self._gradients(*args)
         if name == "__setitem__" and placed(args[0]) and isinstance(args[2], torch.Tensor):
             args = (*args[:2], self._moved(args[2], self.device))
         if name == "new_tensor" and placed(args[0]):
@@ -119,11 +119,12 @@ class _Moves(TorchFunctionMode):
             raise Misplaced("MPS has no float64")
         return _place(tensor)
 
-    def _backward(self, loss):
-        """Tensor.backward would run outside this mode, and a recomputed layer would find itself on the CPU."""
-        seed = (torch.ones_like(loss),)
+    def _gradients(self, losses, weights):
+        """torch.autograd.grad would run outside this mode, and a recomputed layer would find itself on the CPU."""
+        seeds = tuple(map(torch.ones_like, losses))
         with self:
-            torch.autograd.graph._engine_run_backward((loss,), seed, False, False, (), True, accumulate_grad=True)
+            run = torch.autograd.graph._engine_run_backward
+            return run(losses, seeds, False, False, weights, True, accumulate_grad=False)
 
 
 @contextmanager

@@ -104,11 +104,11 @@ class Captioner:
         from bridgelib.inference.captioner_fitting import fit_bundle  # Only a fit needs the readers.
         from bridgelib.inference.fit_settings import chosen
 
+        data = {"captions": os.path.abspath(os.path.expanduser(source)), "classes": None}
         given = {"init": init, "encoder": encoder, "lm": lm, "seed": seed, "trust_remote_code": trust_remote_code}
-        given |= {"data.captions": os.path.abspath(os.path.expanduser(source)), "data.classes": None}
         runtime = Runtime.choose(RuntimeSettings(device, precision))
         with TemporaryDirectory(prefix="bridgelib-") as scratch:
-            bundle = fit_bundle(chosen(given | dict(settings or {})), runtime, Path(scratch))
+            bundle = fit_bundle(chosen({"data": data} | given) | chosen(settings or {}), runtime, Path(scratch))
             return cls.load(bundle, device=device, precision=precision, trust_remote_code=trust_remote_code)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -52,7 +52,8 @@ def fit_bundle(given: Mapping[str, Any], runtime: Runtime, scratch: Path) -> Pat
         model = CaptionModel.load(untuned, lm)
         model.learn_prompt(settings.prompt.learned)
 
-    low, seed, curves = settings.connector.low, settings.seed, {}
+    low, seed = settings.connector.low, settings.seed
+    curves: dict[str, list[tuple[int, float]]] = {}
     if settings.train.epochs:
         curves |= train_frozen(model, corpus, store, settings.train, low=low, seed=seed).curves("train")
     if settings.lora.epochs:

@@ -41,7 +41,8 @@ def test_packed_bundles_answer_the_same_with_nothing_else(bundles, tmp_path, mon
 def test_with_its_text_tower_a_classifier_learns_a_class_and_stays_packed(bundles, tmp_path, monkeypatch):
     assert main(["pack", "--model", str(bundles / "classifier"), "--text-tower", f"{tmp_path}/first"]) == 0
     image, classes = picture(100), ["pink", "red", "teal"]
-    (expected,) = Classifier.load(bundles / "classifier").add("pink").classify(image, classes, top_k=3)
+    Classifier.load(bundles / "classifier").add("pink").save(tmp_path / "unpacked")
+    (expected,) = Classifier.load(tmp_path / "unpacked").classify(image, classes, top_k=3)
     go_offline(monkeypatch)
     assert main(["add", "--model", f"{tmp_path}/first", "--label", "pink", "--out", f"{tmp_path}/second"]) == 0
     (found,) = Classifier.load(tmp_path / "second").classify(image, classes, top_k=3)

@@ -99,7 +99,8 @@ def classifier_port(bundles):
             yield int(port)
         finally:
             server.send_signal(signal.SIGINT)
-    assert server.returncode == 130
+    # A job in the background inherits a handler that ignores the signal, which uvicorn hands it on to.
+    assert server.returncode == (0 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else 130)
 
 
 @contextmanager

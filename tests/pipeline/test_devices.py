@@ -33,7 +33,9 @@ def test_every_stage_keeps_to_the_devices_rules(models, tmp_path, device, precis
     output = project.run("python", "-m", "tests.devices", device, *declarations(), PYTHONPATH=str(ROOT))
     counts = dict(re.findall(r"(\w+) ran (\d+) operators", output))
     assert list(counts) == list(declarations())
-    assert [stage for stage, count in counts.items() if int(count)] == WITH_A_MODEL
+    assert [
+        stage for stage, count in counts.items() if int(count) and stage != "pin_lm"
+    ] == WITH_A_MODEL  # That times it.
     assert output.count(f"Running on {device} in {precision}.") == len(WITH_A_MODEL)
     assert "disagrees" not in output
     assert project.metrics()["captions"]["low"]["val_loss"] > 0

@@ -140,14 +140,14 @@ class VisionEncoder:
     @torch.inference_mode()
     def check_against_stock(self) -> None:
         """Refuse a checkpoint that transformers runs differently from the layers here."""
-        stock = stock_tower(self.spec.backbone).to(self.device)
+        stock = stock_tower(self.spec.backbone)
         rows, columns = (4, 6) if is_naflex(self.spec.backbone) else (math.isqrt(self.spec.max_patches),) * 2
         grid = self._blotches(rows, columns)
-        expected = stock_output(stock, self._normalised([grid], rows * columns).reshape(grid.shape))
+        expected = stock_output(stock, self._normalised([grid], rows * columns).reshape(grid.shape).cpu())
         (ours,) = self._encode_batch([grid], rows * columns)
         pooled = isinstance(self._head, PoolingHead)
         found, right = (ours.pooled, expected.pooler_output) if pooled else (ours.patches, expected.last_hidden_state)
-        cosine = functional.cosine_similarity(torch.from_numpy(found).float().flatten(), right.cpu().flatten(), dim=0)
+        cosine = functional.cosine_similarity(torch.from_numpy(found).float().flatten(), right.flatten(), dim=0)
         if not cosine >= _LEAST_COSINE_TO_STOCK:
             raise BridgeError(
                 f"{self.spec.backbone.id} gives other features here than in transformers (cosine {cosine:.3f}). "

@@ -100,7 +100,8 @@ def _write_with_own_code(
     model.vision_tower, model.language_model, model.connector = tower, text_model, source.connector
     model.prompt = torch.nn.Embedding.from_pretrained(prompt.detach())
     if guide := source.guide:
-        model.guide_tokens, model.guide_centre, model.guide_weight = guide.tokens, guide.centre, guide.weight.float()
+        for name, part in guide._replace(weight=guide.weight.float())._asdict().items():
+            model.register_buffer(f"guide_{name}", part)
     model.generation_config = GenerationConfig(**generation)
 
     model.save_pretrained(folder)

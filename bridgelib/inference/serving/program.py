@@ -6,6 +6,7 @@ import ipaddress
 import socket
 import sys
 from dataclasses import replace
+from typing import Any
 
 import uvicorn
 from PIL import Image
@@ -54,7 +55,7 @@ def _load(options: argparse.Namespace) -> Captioner | Classifier:
     if kind_of(options.model) != CAPTIONER:
         return Classifier.load(options.model, device=options.device, precision=options.precision)
     captioner, given = load_captioner(options)
-    search = {key: value for key, value in given.items() if key != "low" and value is not None}
+    search: dict[str, Any] = {key: value for key, value in given.items() if key != "low" and value is not None}
     captioner.decode = replace(captioner.decode, **search)
     if (low := given["low"]) is not None:
         captioner.low = low
