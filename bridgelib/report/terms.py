@@ -18,11 +18,11 @@ TERMS = {
     "Token": Term(r"[Tt]okens?", "a word or part of a word. The language model also reads an image as tokens."),
     "CIDEr": Term(
         "CIDEr",
-        "how well a caption's words match the captions that people wrote, with rare words counting most. Higher is "
+        "how well a caption's words match the captions in your data, with rare words counting most. Higher is "
         "better, and it can pass 100. Compare it only on the same images.",
     ),
-    "BLEU-4": Term("BLEU-4", "how many of a caption's runs of up to four words people also wrote, from 0 to 100."),
-    "ROUGE-L": Term("ROUGE-L", "how many words a caption shares with people's, in the same order, from 0 to 100."),
+    "BLEU-4": Term("BLEU-4", "how many of a caption's runs of up to four words your captions also have, from 0 to 100."),
+    "ROUGE-L": Term("ROUGE-L", "how many words a caption shares with yours, in the same order, from 0 to 100."),
     "Val and test": Term(
         "val|test",
         "images that are kept out of training. Val images choose the best weights, and test images are only scored.",
