@@ -21,7 +21,9 @@ TERMS = {
         "how well a caption's words match the captions in your data, with rare words counting most. Higher is "
         "better, and it can pass 100. Compare it only on the same images.",
     ),
-    "BLEU-4": Term("BLEU-4", "how many of a caption's runs of up to four words your captions also have, from 0 to 100."),
+    "BLEU-4": Term(
+        "BLEU-4", "how many of a caption's runs of up to four words your captions also have, from 0 to 100."
+    ),
     "ROUGE-L": Term("ROUGE-L", "how many words a caption shares with yours, in the same order, from 0 to 100."),
     "Val and test": Term(
         "val|test",
