@@ -55,6 +55,7 @@ train:
   prompt_lr: 0.01                 # the learned prompt's
   weight_decay: 0.05              # on the connector's matrices
   dropout: auto                   # share of an image's features that each step leaves out
+  token_clip: 2.0                 # limit on a soft token's gradient, in medians of its image's; null for none
   batch_size: auto                # images a step, each with its texts, over all processes
   max_tokens: null                # tokens in one pass, which a larger step is split into; null fits the device
   activation_checkpointing: false # compute each layer twice, and keep far less in memory
@@ -71,7 +72,7 @@ decode:
   length_penalty: 1.0 # higher favours longer captions
   max_tokens: null    # null is the longest training caption's length
   batch_size: null    # images at once; fewer save memory; null fits the device
-  guidance: 2.5       # how far captions favour the words that the image suggests; 0 turns that off
+  guidance: 1.5       # how far captions favour the words that the image suggests; 0 turns that off
   rerank: false       # let SigLIP choose among more beams: better captions, in several times the time
 
 anchors:

@@ -38,3 +38,7 @@ Presets = dict[str, dict[str, Preset]]  # by group and name
 def preset_named(presets: Presets, group: str, name: str) -> Preset:
     """A name that is no preset's is a hub id or a folder."""
     return presets[group].get(name) or Preset(name)
+
+
+def is_usual_encoder(backbone: Backbone) -> bool:
+    return backbone.revision == BUILT_IN["encoder"][USUAL_ENCODER].revision

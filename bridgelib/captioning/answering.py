@@ -48,8 +48,9 @@ def answer_batch(
         if not decode.rerank:
             return [own[0].text for own in candidates(model, batch, decode, low=low)]
         found = candidates(model, batch, replace(decode, beams=max(decode.beams, reranking.BEAMS)), low=low)
+        prompter = model.prompter
         # The text tower knows captions. An answer that names what is easiest to see need not be the right one.
         return [
-            model.reranker.best(image.pooled, own) if model.prompter.is_caption(question) else own[0].text
+            model.reranker.best(image.pooled, own) if prompter.is_caption(prompter.tokens(question)) else own[0].text
             for (image, question), own in zip(batch, found, strict=True)
         ]

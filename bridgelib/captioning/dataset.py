@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language.budget import tokens_at_once
 from bridgelib.backbones.language.shortlist import Shortlist
 from bridgelib.captioning.guide import Guide
-from bridgelib.captioning.model import CaptionModel
+from bridgelib.captioning.model import Batch, CaptionModel
 from bridgelib.captioning.questions import has_captions
 from bridgelib.captioning.training.dropout import Dropout
-from bridgelib.captioning.turns import Question, Turn, measure
+from bridgelib.captioning.turns import measure
 from bridgelib.core.progress import progress
 from bridgelib.core.workers import side_by_side, worker_count
 from bridgelib.data.corpus import Corpus, TextRow
@@ -81,14 +81,23 @@ class CaptionSet:
 
     def guide(self, loss: float) -> Guide | None:
         """From the captions. A pretrained model gets none, so that its export as a stock model answers as it does."""
-        captions: dict[str, list[set[int]]] = defaultdict(list)
-        prompt = self.model.prompter.tokens(Question())
+        if self.model.paired.is_pretrained:
+            return None
+        captions: dict[str, list[Sequence[int]]] = defaultdict(list)
         for example in self.examples:
-            captions[example.image] += [set(turn.answer) for turn in example.turns if turn.prompt == prompt]
-        images = sorted(filter(captions.get, captions))[:_GUIDE_IMAGES]
-        if self.model.paired.is_pretrained or not images:
+            own = (turn for turn in example.turns if self.model.prompter.is_caption(turn.prompt))
+            captions[example.image] += [turn.answer[:-1] for turn in own]
+        if not (images := sorted(filter(captions.get, captions))[:_GUIDE_IMAGES]):
             return None
         return Guide.fit(torch.from_numpy(self.store.pooled(images)), [captions[image] for image in images], loss)
+
+    def compiled(self, batch_size: int) -> AbstractContextManager[None]:
+        """Within the block, steps of this size are faster. Getting there takes up to a minute."""
+        runtime = self.model.lm.runtime
+        sample = [place * len(self) // _SAMPLED_EXAMPLES for place in range(_SAMPLED_EXAMPLES)]
+        in_a_pass = max(1, batch_size // runtime.ranks.world_size // worker_count(runtime.device))
+        calibration, check = sample[::2], next(self.passes(sample[1::2]))[:in_a_pass]
+        return self.model.compiled(self._inputs(calibration), self._inputs(check))
 
     @torch.no_grad()
     def shortlist(self) -> Shortlist | None:
@@ -99,7 +108,7 @@ class CaptionSet:
         if not (model.scorer(1, 1).shortcuts.picks_logits and Shortlist.pays(head, used)):
             return None
         sample = self.passes(range(0, len(self), -(-len(self) // _SAMPLED_EXAMPLES)))
-        logits = (model.logits(*self._inputs(members), low=False) for members in sample)
+        logits = (model.logits(self._inputs(members), low=False) for members in sample)
         return Shortlist(head, used, torch.stack([own.softmax(-1).float().sum(0) for own in logits]).sum(0))
 
     def losses(
@@ -110,11 +119,12 @@ class CaptionSet:
         shown: Sequence[str] | None = None,
         shortlist: Shortlist | None = None,
         dropout: Dropout | None = None,
+        clip: float | None = None,
     ) -> Tensor:
         """`shown` names, for every example of the set, an image to show in place of its own."""
         images, turns = self._inputs(members, shown)
         images = list(map(dropout, images, members)) if dropout else images
-        return self.model.losses(images, turns, low=low, shortlist=shortlist)
+        return self.model.losses(images, turns, low=low, shortlist=shortlist, clip=clip)
 
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
         """Each example's nats, summed over its answers."""
@@ -137,8 +147,6 @@ class CaptionSet:
     def mean_loss(self, *, low: bool) -> float:
         return float(self.summed_losses(low=low).sum() / self.answer_tokens(range(len(self))))
 
-    def _inputs(
-        self, members: Sequence[int], shown: Sequence[str] | None = None
-    ) -> tuple[list[Encoded], list[Sequence[Turn]]]:
+    def _inputs(self, members: Sequence[int], shown: Sequence[str] | None = None) -> Batch:
         images = [self.store[shown[member] if shown else self.examples[member].image] for member in members]
         return images, [self.examples[member].turns for member in members]

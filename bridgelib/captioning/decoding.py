@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from bridgelib.backbones.encoder.spec import Encoded
+from bridgelib.captioning.guide import Advice
 from bridgelib.captioning.model import CaptionModel, Group, apart
 from bridgelib.captioning.reranking import Candidate
-from bridgelib.captioning.search import Found, Hints, beam_search
+from bridgelib.captioning.search import Found, beam_search
 from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question, Turn, in_rows, measure
 
@@ -53,6 +54,8 @@ def _search(
     runner = model.decoder(longest + max_tokens - 1, max(map(add, new_places, (row for _, row in shapes))))
     # Equal lengths need no padding, which recurrent and convolutional layers would read.
     for batch in _of_like_length(groups, _LEAST_FILL) if runner.decodes_trees else _of_like_length(apart(groups), 1):
+        asked = [(pooled[id(prefix)], turn) for prefix, own in batch for turn in own]
+        advice = _advice(model, asked, settings.guidance)
         found = beam_search(
             runner.start(model.rows(batch)),
             model.lm.embed,
@@ -60,20 +63,18 @@ def _search(
             beams=settings.beams,
             length_penalty=settings.length_penalty,
             max_tokens=max_tokens,
-            hints=_hints(
-                model, [(pooled[id(prefix)], turn) for prefix, own in batch for turn in own], settings.guidance
-            ),
+            hints=advice.hints if advice else None,
         )
-        yield batch, found
+        yield batch, [advice.ranked(image, own) for image, own in enumerate(found)] if advice else found
 
 
-def _hints(model: CaptionModel, asked: Sequence[tuple[np.ndarray, Turn]], strength: float) -> Hints | None:
+def _advice(model: CaptionModel, asked: Sequence[tuple[np.ndarray, Turn]], strength: float) -> Advice | None:
     """The guide knows captions, so other questions get nothing from it."""
-    if not (model.guide and strength):
+    strengths = [strength * model.prompter.is_caption(turn.prompt) for _, turn in asked]
+    if not (model.guide and any(strengths)):
         return None
-    prompt, device = model.prompter.tokens(Question()), model.lm.runtime.device
-    strengths = torch.tensor([[strength * (turn.prompt == prompt)] for _, turn in asked], device=device)
-    return model.guide.hints(torch.tensor(np.stack([image for image, _ in asked]), device=device), strengths)
+    pooled = torch.tensor(np.stack([image for image, _ in asked]), device=model.lm.runtime.device)
+    return model.guide.advice(pooled, pooled.new_tensor(strengths))
 
 
 def _text(model: CaptionModel, tokens: list[int]) -> str:

@@ -1,6 +1,7 @@
 """A frozen language model that sees: connector, prompt and model together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language import lora
+from bridgelib.backbones.language.compiled import compiled_scorer
 from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
@@ -32,9 +34,11 @@ from bridgelib.captioning.guide import Guide
 from bridgelib.captioning.loss import token_losses
 from bridgelib.captioning.reranking import Reranker
 from bridgelib.captioning.settings import PromptSettings
+from bridgelib.captioning.training.clipping import with_clipped_gradients
 from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
 
 Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
+Batch = tuple[Sequence[Encoded], Sequence[Sequence[Turn]]]  # images, and each one's turns
 _ROW_STEP = 64  # Rows are probed at multiples of this, so that a slightly longer one needs no new probe.
 _PROBING = Lock()  # Workers wait for one probe, and do not each make their own.
 
@@ -114,17 +118,22 @@ class CaptionModel(nn.Module):
         return self._runner(fastest_decoder, sequence, -(-row // _ROW_STEP) * _ROW_STEP)
 
     def logits(
-        self,
-        images: Sequence[Encoded],
-        turns: Sequence[Sequence[Turn]],
-        *,
-        low: bool,
-        shortlist: Shortlist | None = None,
+        self, batch: Batch, *, low: bool, shortlist: Shortlist | None = None, clip: float | None = None
     ) -> Tensor:
-        """For each answer token, in order. `turns` holds each image's own."""
-        groups: list[Group] = list(zip(self.image_prefixes(images, low), turns, strict=True))
-        runner = self.scorer(*map(max, zip(*(measure(len(prefix), own) for prefix, own in groups), strict=True)))
-        return runner.logits(self.rows(groups if runner.shortcuts.shares_prefixes else apart(groups)), None, shortlist)
+        """For each answer token, in order. `clip` limits the gradients of the images' tokens."""
+        scorer, rows = self._scorer_and_rows(batch, low=low, clip=clip)
+        return (self._trainer if self._trainer and torch.is_grad_enabled() else scorer).logits(rows, None, shortlist)
+
+    @contextmanager
+    def compiled(self, sample: Batch, check: Batch) -> Iterator[None]:
+        """Within the block, gradients come from a compiled twin, where that works."""
+        with torch.no_grad():
+            (_, calibration), (scorer, trial) = map(self._scorer_and_rows, (sample, check))
+        with compiled_scorer(self._twins, scorer, calibration, trial) as self._trainer:
+            try:
+                yield
+            finally:
+                self._trainer = None
 
     def losses(
         self,
@@ -133,9 +142,10 @@ class CaptionModel(nn.Module):
         *,
         low: bool = False,
         shortlist: Shortlist | None = None,
+        clip: float | None = None,
     ) -> Tensor:
         """Nats for each answer token. With a `shortlist`, only the tokens on it compete."""
-        logits = self.logits(images, turns, low=low, shortlist=shortlist)
+        logits = self.logits((images, turns), low=low, shortlist=shortlist, clip=clip)
         targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=logits.device)
         return token_losses(logits, shortlist.columns(targets) if shortlist else targets)
 
@@ -164,6 +174,12 @@ class CaptionModel(nn.Module):
         wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
         return Rows(embeds, visibility(trees).to(embeds.device), wanted)
 
+    def _scorer_and_rows(self, batch: Batch, *, low: bool = False, clip: float | None = None) -> tuple[Runner, Rows]:
+        images, turns = batch
+        groups: list[Group] = list(zip(self.image_prefixes(images, low, clip), turns, strict=True))
+        scorer = self.scorer(*map(max, zip(*(measure(len(prefix), own) for prefix, own in groups), strict=True)))
+        return scorer, self.rows(groups if scorer.shortcuts.shares_prefixes else apart(groups))
+
     def _runner(self, fastest: Callable[..., Runner], *lengths: int) -> Runner:
         """Longer lengths than before are probed again."""
         with _PROBING:
@@ -174,11 +190,14 @@ class CaptionModel(nn.Module):
 
     def _forget_runners(self) -> None:
         self._twins = Twins(self.lm)
+        self._trainer: Runner | None = None
         self._runners: dict[Callable[..., Runner], tuple[Runner, tuple[int, ...]]] = {}
 
-    def image_prefixes(self, images: Sequence[Encoded], low: bool) -> list[Tensor]:
+    def image_prefixes(self, images: Sequence[Encoded], low: bool, clip: float | None = None) -> list[Tensor]:
         with self.lm.runtime.autocast():
             soft = self.paired.tokens(images, low=low)
+        if clip:
+            soft = [with_clipped_gradients(tokens, clip) for tokens in soft]
         opening = self.lm.embed(torch.tensor(self.prompter.template.opening, dtype=torch.long))
         return [torch.cat([opening, tokens]) for tokens in soft]
 

@@ -71,9 +71,10 @@ class TrainSettings:
     activation_checkpointing: bool = False
     mixed_modes: float = 0.5
     dropout: float = 0.0
+    token_clip: float | None = 2.0
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "max_tokens"):
+        for name in ("batch_size", "max_tokens", "token_clip"):
             require_at_least(f"train.{name}", getattr(self, name), 1)
         for name in ("epochs", "lr", "prompt_lr", "weight_decay"):
             require_at_least(f"train.{name}", getattr(self, name), 0)
@@ -107,7 +108,7 @@ class DecodeSettings:
     length_penalty: float = 1.0
     max_tokens: int | None = None
     batch_size: int | None = None
-    guidance: float = 2.5
+    guidance: float = 1.5
     rerank: bool = False
 
     def __post_init__(self) -> None:

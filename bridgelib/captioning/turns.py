@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from bridgelib.backbones.language.description import Description
@@ -80,8 +80,12 @@ class Prompter:
             lead = template.question_lead
         return (*tokens, *self._asking(lead, question.text, template.cue))
 
-    def is_caption(self, question: Question) -> bool:
-        return question.text in ("", self.text) and not question.history
+    def is_caption(self, prompt: tuple[Token, ...]) -> bool:
+        return prompt == self._caption_prompt
+
+    @cached_property
+    def _caption_prompt(self) -> tuple[Token, ...]:
+        return self.tokens(Question())
 
     def examples(self, texts: Iterable[tuple[str, str, str, History]]) -> list[Example]:
         """From rows of image, question, answer and history."""

@@ -1,8 +1,9 @@
 """Products with a frozen matrix in 8-bit integers, which a CPU with VNNI or AMX does at twice the rate of bf16."""
 
+from weakref import WeakValueDictionary
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _MOST = 127
 _TINY = 1e-20  # A row of zeros needs a step too.
@@ -19,33 +20,77 @@ class Int8Linear:
     ) -> None:
         """`gelu` is applied to the result. Inputs `after_gelu` are hardly ever negative, and get finer steps."""
         self._bias, self._gelu, self._after_gelu = None if bias is None else bias.bfloat16(), gelu, after_gelu
+        self._zero = _ZERO_AFTER_GELU if after_gelu else _ZERO
         self._steps = _largest(weight.abs())[:, 0].float() / _MOST
         integers = torch.div(weight, self._steps[:, None]).round_().to(torch.int8).contiguous()
         self._weight = torch.ops.onednn.qlinear_prepack(integers, [1024, weight.shape[1]])
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._handle, _BY_HANDLE[id(self)] = torch.tensor([id(self)]), self
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        # Two of the levels are kept spare, for what bf16 rounds up.
+        integers, steps = self._rounded(inputs)
+        if torch.compiler.is_compiling():
+            outputs = torch.ops.bridgelib.int8_product(integers, self._handle, len(self._steps))
+        else:
+            outputs = self.of_integers(integers)
+        outputs = outputs.mul_(steps) if self._bias is None else torch.addcmul(self._bias, outputs, steps, out=outputs)
+        # GELU's exact form is five times faster here than its tanh form, and they differ by far less than a step.
+        return torch.ops.aten.gelu_(outputs) if self._gelu else outputs
+
+    def add_to(self, stream: Tensor, inputs: Tensor) -> None:
+        """To an fp32 `stream`, in place. Operations on mixed types would be slower."""
+        integers, steps = self._rounded(inputs)
+        stream.addcmul_(self.of_integers(integers, torch.float32), steps.float())
+        if self._bias is not None:
+            stream += self._bias.float()
+
+    def of_integers(self, integers: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+        operands = (integers, 1.0, self._zero, self._weight, self._steps, self._zeros)
+        return torch.ops.onednn.qlinear_pointwise(*operands, None, 1.0, 0, dtype, "none", [], "")
+
+    def _rounded(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Unsigned bytes, and each row's step. Two of the levels are kept spare, for what bf16 rounds up."""
+        zero = self._zero
         if self._after_gelu:
-            zero = _ZERO_AFTER_GELU
             steps = (_largest(inputs) / (253 - zero)).clamp_(min=-_LEAST_OF_GELU / (zero - 2)).bfloat16()
         else:
-            zero, steps = _ZERO, (_largest(inputs.abs()) / (253 - _ZERO)).bfloat16()
-        levels = torch.div(inputs, steps.to(inputs.dtype)).round_()
-        # torch is slow to turn floats into unsigned bytes, and quick with signed ones.
-        integers = (
-            levels.to(torch.int16).to(torch.uint8) if self._after_gelu else levels.to(torch.int8).view(torch.uint8)
-        ).add_(zero)
-        outputs = torch.ops.onednn.qlinear_pointwise(
-            integers, 1.0, zero, self._weight, self._steps, self._zeros, None, 1.0, 0, torch.bfloat16, "none", [], ""
-        ).mul_(steps)
-        if self._bias is not None:
-            outputs.add_(self._bias)
-        # GELU's exact form is five times faster here than its tanh form, and they differ by far less than a step.
-        return functional.gelu(outputs) if self._gelu else outputs
+            steps = (_largest(inputs.abs()) / (253 - zero)).bfloat16()
+        if torch.compiler.is_compiling():
+            return (inputs.float() * steps.float().reciprocal() + (zero + 0.5)).to(torch.uint8), steps
+        # Uncompiled, torch is slow to turn floats into unsigned bytes, and quick with signed integers.
+        if self._after_gelu:
+            halves = inputs.new_full(inputs.shape[-1:], zero + 0.5)
+            return torch.addcdiv(halves, inputs, steps.to(inputs.dtype)).to(torch.int16).to(torch.uint8), steps
+        return torch.div(inputs, steps.to(inputs.dtype)).round_().to(torch.int8).view(torch.uint8).add_(zero), steps
+
+
+def smoothing(largest: Tensor, weight: Tensor) -> Tensor:
+    """SmoothQuant (Xiao et al. 2023): a few channels are far larger than the rest, and would set every row's step.
+
+    Each is divided by this, and its weights multiplied, so that the two sides share the difficulty. `largest` is each
+    channel's largest size in a sample.
+    """
+    return (largest.clamp(min=1e-4) / weight.square().mean(0).sqrt().clamp(min=1e-6)).sqrt()
 
 
 def _largest(rows: Tensor) -> Tensor:
     """Each row's. Positive floats are ordered as their bits are, and torch compares integers ten times faster."""
+    if torch.compiler.is_compiling():
+        return rows.amax(-1, keepdim=True).clamp(min=_TINY)
     bits = rows.view(torch.int16 if rows.element_size() == 2 else torch.int32)
     return bits.amax(-1, keepdim=True).view(rows.dtype).clamp(min=_TINY)
+
+
+# torch.compile cannot take packed weights as inputs. It gets a handle, so that one graph serves all the layers.
+_BY_HANDLE = WeakValueDictionary[int, Int8Linear]()
+torch.library.define("bridgelib::int8_product", "(Tensor integers, Tensor handle, int width) -> Tensor")
+
+
+@torch.library.impl("bridgelib::int8_product", "cpu")
+def _product(integers: Tensor, handle: Tensor, width: int) -> Tensor:
+    return _BY_HANDLE[int(handle)].of_integers(integers)
+
+
+@torch.library.impl("bridgelib::int8_product", "meta")
+def _shape_of_product(integers: Tensor, handle: Tensor, width: int) -> Tensor:
+    return integers.new_empty(*integers.shape[:-1], width, dtype=torch.bfloat16)

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bridgelib.core.int8 import Int8Linear
+from bridgelib.core.int8 import Int8Linear, smoothing
+
+Product = Callable[[Tensor], Tensor]
 
 
 def has_onednn(matrix: Tensor) -> bool:
@@ -39,22 +41,45 @@ class FrozenLinear:
             outputs = functional.linear(inputs, self._weight, self._bias)
             return functional.gelu(outputs, approximate="tanh") if self._gelu else outputs
         if inputs.requires_grad and torch.is_grad_enabled():
-            return _PackedProduct.apply(inputs, self)
+            return _PackedProduct.apply(inputs, self, self.transposed)
         then, form = ("gelu", "tanh") if self._gelu else ("none", "")
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, then, [], form)
 
+    def add_to(self, stream: Tensor, inputs: Tensor) -> None:
+        stream += self(inputs)
+
     @cached_property
-    def transposed(self) -> Callable[[Tensor], Tensor]:
+    def transposed(self) -> Product:
         """x W, which carries a gradient back."""
         return (Int8Linear if self._int8_gradients else FrozenLinear)(self._weight.to_dense().T.contiguous())
+
+    def in_int8(self, largest: Tensor) -> "RoundedLinear":
+        """`largest` is each input channel's largest size in a sample."""
+        return RoundedLinear(self._weight.to_dense(), self._bias, largest, self.transposed)
+
+
+class RoundedLinear:
+    """A FrozenLinear whose result, too, is from a product in int8."""
+
+    dtype = torch.bfloat16
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, largest: Tensor, transposed: Product) -> None:
+        divisors = smoothing(largest, weight.float())
+        self._factors, self._product, self._transposed = 1 / divisors, Int8Linear(weight * divisors, bias), transposed
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return _PackedProduct.apply(inputs, self._smoothed_product, self._transposed)
+
+    def _smoothed_product(self, inputs: Tensor) -> Tensor:
+        return self._product(inputs * self._factors)
 
 
 class _PackedProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, linear: FrozenLinear) -> Tensor:
-        context.linear = linear
-        return linear(inputs)
+    def forward(context: Any, inputs: Tensor, product: Product, transposed: Product) -> Tensor:
+        context.transposed = transposed
+        return product(inputs)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.linear.transposed(gradient), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.transposed(gradient), None, None

@@ -6,6 +6,7 @@ Threads that share one piece wait for each other after every operation, and most
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice
 from threading import Barrier
@@ -35,6 +36,17 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], device: 
         if len(under_way) > _WORKERS:
             yield under_way.popleft().result()
     yield from (future.result() for future in under_way)
+
+
+@contextmanager
+def as_one_worker(device: torch.device) -> Iterator[None]:
+    """The calling thread gets as many threads as a worker has."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads // worker_count(device))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @cache

@@ -4,13 +4,13 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
-from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
@@ -44,11 +44,8 @@ def load_bundle(
 ) -> tuple[CaptionModel, DecodeSettings, bool]:
     """The model, how it decodes, and whether it uses low-token mode. With `stock`, it is in transformers' classes."""
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
-    backbone, tokenizer = with_packed_files(connector.lm, folder), tokenizer_class(folder)
-    if tokenizer and not stock and is_plain_llama(backbone):
-        lm = LanguageModel.load_quickly(backbone, runtime, tokenizer)
-    else:
-        lm = LanguageModel.load(backbone, runtime, trust_remote_code=trust_remote_code)
+    load = LanguageModel.load if stock else partial(LanguageModel.load_quickly, tokenizer_class=tokenizer_class(folder))
+    lm = load(with_packed_files(connector.lm, folder), runtime, trust_remote_code=trust_remote_code)
     model = CaptionModel.load(folder, lm)
     with_packed_files(model.paired.encoder.backbone, folder)
     return model, DecodeSettings(**manifest["decode"]), manifest["low"]

@@ -43,7 +43,7 @@ def fit_bundle(given: Mapping[str, Any], runtime: Runtime, scratch: Path) -> Pat
 
     extract(image_paths(learning, root, {}), spec, runtime, scratch / "features", scratch / "shards", patches=True)
     store = FeatureStore(scratch / "features")
-    lm = LanguageModel.load(found.lm.backbone, runtime, trust_remote_code=settings.trust_remote_code)
+    lm = LanguageModel.load_quickly(found.lm.backbone, runtime, trust_remote_code=settings.trust_remote_code)
     if found.start.is_fresh:
         model = _aligned(settings, corpus, store, lm)
     else:

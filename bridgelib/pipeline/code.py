@@ -30,7 +30,7 @@ _STEPS = "bridgelib.pipeline.steps."
 _NOT_ENCODING = (
     "bridgelib.backbones.pinning", "bridgelib.backbones.encoder.settings", "bridgelib.core.batches",
     "bridgelib.core.distributed", "bridgelib.core.formats", "bridgelib.core.memory", "bridgelib.core.settings",
-    "bridgelib.backbones.encoder.cost", "bridgelib.core.speed",
+    "bridgelib.backbones.encoder.cost", "bridgelib.core.speed", "bridgelib.backbones.presets",
     "bridgelib.data.features.store", "pyarrow", "tokenizers",
 )  # fmt: skip
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import sys
 from functools import cache
 from pathlib import Path
@@ -36,6 +37,7 @@ def description(processes: int) -> dict[str, Any]:
         "hardware": hardware(),
         # Clouds give processors of several generations one name.
         "instructions": digest([_processor(field) for field in ("flags", "Features", "cache size")])[:16],
+        "compiler": bool(shutil.which(os.environ.get("CXX", "g++"))),  # With one, long training takes another path.
         "processes": processes,
         "settings": {key: os.environ[key] for key in sorted(os.environ) if key.startswith(_KERNEL_SETTINGS)},
         "versions": versions() | {"libc": platform.libc_ver()[1]},

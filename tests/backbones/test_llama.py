@@ -5,14 +5,16 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from bridgelib import Captioner
 from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
-from bridgelib.backbones.language.probe import fastest_decoder
+from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.errors import BridgeError
 from bridgelib.inference.captioner import load_bundle
 from tests.standins import SMOLLM
 from tests.tiny import BF16, FP32
@@ -22,7 +24,7 @@ from tests.tiny import BF16, FP32
 @torch.no_grad()
 def test_it_gives_the_logits_of_the_stock_models_twin(models, name, runtime):
     stock = LanguageModel.load(SMOLLM, runtime) if name == "real" else models.lm(name, runtime)
-    own = LanguageModel.load_quickly(stock.backbone, runtime, type(stock.tokenizer).__name__)
+    own = LanguageModel.load_quickly(stock.backbone, runtime, tokenizer_class=type(stock.tokenizer).__name__)
     assert own.tokenizer.backend_tokenizer.to_str() == stock.tokenizer.backend_tokenizer.to_str()
     assert own.description.context == stock.description.context
     ids, logits = torch.randint(300, (3, 9), generator=torch.Generator().manual_seed(0)), []
@@ -66,3 +68,23 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"transformers.modeling_utils", "sympy"} & set(loaded)
+
+
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_its_gradient_is_the_stock_models(models, recomputes):
+    stock = models.lm()
+    own, embeds = LanguageModel.load_quickly(stock.backbone, FP32), torch.randn(2, 7, stock.width, requires_grad=True)
+    own.recomputes = recomputes
+    assert own.is_own
+    found = fastest_scorer(Twins(own), 7, 7).logits(Rows.of(embeds))
+    expected = stock.model(inputs_embeds=embeds).logits[:, -1]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(logits[:, 5].sum(), embeds) for logits in (found, expected)), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_a_llama_that_lacks_its_head_is_refused(models, tmp_path):
+    file = shutil.copytree(models.lm().backbone.folder, tmp_path / "headless") / "model.safetensors"
+    save_file({name: weight.clone() for name, weight in load_file(file).items() if "lm_head" not in name}, file)
+    with pytest.raises(BridgeError, match="lacks 1 weights"):
+        LanguageModel.load_quickly(Backbone.pin(str(file.parent)), FP32)

@@ -10,6 +10,7 @@ from bridgelib.backbones.encoder.patches import even_grid
 from bridgelib.backbones.encoder.settings import FeatureSettings
 from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.presets import is_usual_encoder
 from bridgelib.core.errors import BridgeError
 from tests.standins import SIGLIP
 from tests.tiny import BF16, FP32, INT8, needs_int8, picture
@@ -92,3 +93,10 @@ def test_the_real_tower_in_fewer_bits_stays_close_to_fp32(real_data, runtime, le
         1, 2
     )
     assert torch.cosine_similarity(found.float(), expected, dim=-1).mean() > least
+
+
+@pytest.mark.parametrize("runtime", [FP32, BF16, pytest.param(INT8, marks=needs_int8)], ids=str)
+def test_the_encoder_that_extraction_takes_on_trust_passes_the_check(models, runtime):
+    assert is_usual_encoder(SIGLIP)
+    assert not is_usual_encoder(models.encoder().backbone)
+    VisionEncoder(EncoderSpec.of(SIGLIP, FeatureSettings()), runtime).check_against_stock()

@@ -7,6 +7,8 @@ from bridgelib.backbones.language import shortlist
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training import frozen
+from bridgelib.captioning.training.captions import train_captioner
+from bridgelib.captioning.training.clipping import with_clipped_gradients
 
 
 def caption_set(world, name="llama", **prompt):
@@ -20,7 +22,7 @@ def test_a_shortlist_gives_the_models_own_logits_for_its_tokens(world, monkeypat
     short, examples = train.shortlist(), train.examples[:3]
     inputs = [world.store[example.image] for example in examples], [example.turns for example in examples]
     targets = torch.tensor([token for turns in inputs[1] for turn in turns for token in turn.answer])
-    whole, part = (train.model.logits(*inputs, low=False, shortlist=one) for one in (None, short))
+    whole, part = (train.model.logits(inputs, low=False, shortlist=one) for one in (None, short))
     assert part.shape[1] < whole.shape[1] / 2
     torch.testing.assert_close(part, whole[:, short.ids], atol=1e-4, rtol=1e-4)
     expected = whole[:, short.ids].logsumexp(1) - whole[range(len(targets)), targets]
@@ -53,3 +55,19 @@ def test_only_a_new_learned_prompt_is_taught_first(world, monkeypatch):
     for model in (new, new, world.model(learned=False)):
         frozen.train_frozen(model, world.corpus, world.store, TrainSettings(epochs=1))
     assert taught == [new]
+
+
+def test_no_soft_tokens_gradient_passes_the_limit_and_the_others_stay():
+    tokens = torch.ones(8, 2, requires_grad=True)
+    gradient = torch.tensor([[0.0, 0], [0, 0], [0, 0], [0, 0], [0, 0], [0, 1], [3, 4], [-60, 80]])
+    with_clipped_gradients(tokens * 1, 2.0).backward(gradient)
+    torch.testing.assert_close(tokens.grad, torch.cat([gradient[:7], torch.tensor([[-6.0, 8]])]))
+
+
+def test_clipping_reaches_training_and_does_not_depend_on_how_a_step_is_split(world):
+    def trained(token_clip, max_tokens=None):
+        train = CaptionSet(world.model(), world.store, world.corpus.texts_of("train"), max_tokens)
+        return train_captioner(train, None, TrainSettings(epochs=1, token_clip=token_clip)).losses
+
+    assert trained(1.0) == pytest.approx(trained(1.0, max_tokens=1), abs=1e-4)
+    assert trained(1.0) != pytest.approx(trained(None), abs=1e-3)

@@ -49,3 +49,17 @@ def test_int8_gradients_leave_the_result_alone_and_stay_close(weight):
     assert torch.equal(plain, fast)
     expected, found = (torch.autograd.grad(outputs, inputs, gradient)[0] for outputs in (plain, fast))
     assert 0 < error(found, expected) < 0.04
+
+
+def test_adding_to_a_stream_is_adding_the_product(weight):
+    inputs, bias, stream = torch.randn(2, 5, 256).bfloat16(), torch.randn(48), torch.randn(2, 5, 48)
+    expected = stream + inputs.float() @ weight.T + bias
+    Int8Linear(weight, bias).add_to(stream, inputs)
+    assert error(stream, expected) < 0.03
+
+
+def test_calibration_keeps_a_huge_channel_from_drowning_the_others(weight):
+    sizes = torch.ones(256).index_fill(0, torch.tensor(3), 300)
+    inputs, linear = torch.randn(40, 256) * sizes, FrozenLinear((weight / sizes).bfloat16(), int8_gradients=True)
+    expected, found = linear(inputs).float(), linear.in_int8(inputs.abs().amax(0))(inputs)
+    assert error(found, expected) < 0.04 < 0.2 < error(Int8Linear(weight / sizes)(inputs), expected)

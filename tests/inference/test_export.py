@@ -65,7 +65,14 @@ def test_transformers_alone_gives_the_same_logits_and_captions(world, bundles, t
     picture(0, "red", (40, 16)).save(images[0])
     picture(1, "blue", (16, 20)).save(images[1])
     other = world.model("gemma2", chat=True, keep=0.5)
-    other.guide = Guide(torch.arange(50, 300), torch.zeros(32), torch.randn(32, 250).half())
+    other.guide = Guide(
+        terms=torch.arange(50, 300),
+        rarity=torch.rand(251),
+        usual=torch.rand(250),
+        centre=torch.zeros(32),
+        weight=torch.randn(32, 250).half(),
+        nats=torch.tensor(2.0),
+    )
     other.paired, other.longest_answer = (
         replace(other.paired, encoder=world.models.encoder("naflex", layer=-2, max_patches=64)),
         4,

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from bridgelib.backbones.encoder.weights import Weights
 from bridgelib.core.attention import attend
-from bridgelib.core.int8 import Int8Linear
+from bridgelib.core.int8 import Int8Linear, smoothing
 from bridgelib.core.linear import FrozenLinear
 
 Layer = Callable[[Tensor], Tensor]
@@ -42,7 +42,9 @@ class Block:
         qkv = [torch.cat([q * scale, k, v]) for q, k, v in zip(query, key, value, strict=True)]
         fused_gelu = weights.config["hidden_act"] == _USUAL_ACTIVATION
 
-        def product(weight: Tensor, bias: Tensor, *, gelu: bool = False, after_gelu: bool = False) -> Layer:
+        def product(
+            weight: Tensor, bias: Tensor, *, gelu: bool = False, after_gelu: bool = False
+        ) -> FrozenLinear | Int8Linear:
             if sample is None:
                 return FrozenLinear(weight.to(dtype), bias.to(dtype), gelu=gelu)
             return Int8Linear(weight, bias, gelu=gelu, after_gelu=after_gelu)
@@ -50,7 +52,7 @@ class Block:
         def normed(norm: str, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> tuple[Layer, Layer]:
             if sample is None:
                 return layer_norm(weights, norm), product(weight, bias, gelu=gelu)
-            divisors = _smoothing(layer_norm(weights, norm)(sample), weight)
+            divisors = smoothing(layer_norm(weights, norm)(sample).abs().flatten(0, -2).amax(0), weight)
             return layer_norm(weights, norm, divisors), product(weight * divisors, bias, gelu=gelu)
 
         self.norm1, self.qkv = normed("layer_norm1", *qkv)
@@ -63,16 +65,8 @@ class Block:
         """Update `stream` [batch, tokens, width] in place. `padding` is an additive mask, [batch, 1, 1, tokens]."""
         projected = self.qkv(self.norm1(stream)).unflatten(-1, (3, self.heads, -1))
         queries, keys, values = projected.permute(2, 0, 3, 1, 4).contiguous()
-        stream += self.out(attend(queries, keys, values, padding).transpose(1, 2).flatten(2))
-        stream += self.down(self.activation(self.up(self.norm2(stream))))
-
-
-def _smoothing(inputs: Tensor, weight: Tensor) -> Tensor:
-    """SmoothQuant (Xiao et al. 2023): a few channels are far larger than the rest, and would set every row's step.
-
-    Each is divided by this, and its weights multiplied, so that the two sides share the difficulty.
-    """
-    return (inputs.abs().flatten(0, -2).amax(0).clamp(min=1e-4) / weight.square().mean(0).sqrt().clamp(min=1e-6)).sqrt()
+        self.out.add_to(stream, attend(queries, keys, values, padding).transpose(1, 2).flatten(2))
+        self.down.add_to(stream, self.activation(self.up(self.norm2(stream))))
 
 
 def mean_of_patches(tokens: Tensor, padding: Tensor | None) -> Tensor:

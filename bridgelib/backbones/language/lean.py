@@ -3,21 +3,19 @@
 Nothing here names an architecture. The probe decides which parts a model can take.
 """
 
-import copy
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from bridgelib.backbones.language.model import LanguageModel, decoder_layers
+from bridgelib.backbones.language.model import LanguageModel, decoder_layers, with_same_weights
 from bridgelib.backbones.language.norms import lean_forwards
-from bridgelib.backbones.language.products import packed_forwards
+from bridgelib.backbones.language.products import Products, packed_forwards, packed_products
 from bridgelib.backbones.language.shortlist import SHORTLIST
 from bridgelib.core.attention import attend_in_groups
 
@@ -44,11 +42,12 @@ class Twins:
         self.lm = lm
 
     def make(self, shortcuts: Shortcuts) -> Any:
-        model = self.lm.model
-        twin = copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
-        forwards = (self._norms if shortcuts.lean_norms else {}) | (self._products if shortcuts.packs else {})
+        twin = with_same_weights(self.lm.model)
+        forwards = self._norms if shortcuts.lean_norms else {}
+        if shortcuts.packs:
+            forwards = forwards | packed_forwards(self.products)
         for name, forward in forwards.items():
-            twin.get_submodule(name).forward = forward
+            twin.set_submodule(name, _StandIn(twin.get_submodule(name), forward))
         for layer in decoder_layers(twin):
             layer.forward = partial(self._run_layer, layer.forward, shortcuts.packs)
         if shortcuts.picks_logits:
@@ -63,17 +62,32 @@ class Twins:
         return lean_forwards(self.lm.model, self.lm.runtime.dtype)
 
     @cached_property
-    def _products(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def products(self) -> Products:
         lm = self.lm
-        return packed_forwards(lm.model, lm.embed(lm.sample_ids).to(lm.runtime.dtype), int8=lm.runtime.int8)
+        return packed_products(lm.model, lm.embed(lm.sample_ids).to(lm.runtime.dtype), int8=lm.runtime.int8)
+
+    def call_layer(self, layer: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
+        return layer(*inputs, **options)
 
     def _run_layer(self, layer: Callable[..., Any], widens: bool, /, *inputs: Any, **options: Any) -> Any:
         if widens and inputs:
             inputs = (inputs[0].float(), *inputs[1:])
         # transformers' own checkpointing works only in training mode, which would turn dropout on.
         if self.lm.recomputes and torch.is_grad_enabled():
-            return checkpoint(partial(layer, **options), *inputs, use_reentrant=False)
-        return layer(*inputs, **options)
+            return checkpoint(partial(self.call_layer, layer, **options), *inputs, use_reentrant=False)
+        return self.call_layer(layer, *inputs, **options)
+
+
+class _StandIn(nn.Module):
+    """A module's attributes, with another forward. If that were only patched in, each layer would be compiled anew."""
+
+    def __init__(self, module: nn.Module, run: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        vars(self).update({name: value for name, value in vars(module).items() if name != "forward"})
+        self.run = run
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.run(inputs)
 
 
 def _run_head(head: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The plain Llama, such as SmolLM2, for a bundle that must start quickly: it needs no model code from transformers.
+"""The plain Llama, such as SmolLM2, which starts quickly: it needs no model code from transformers, and no probe.
 
 It has the stock model's parts and names, so that it takes LoRA and becomes a twin as any model does. A test holds
 that twin to the stock model's.
@@ -15,6 +15,9 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.backbones.stored import stored_weights
 from bridgelib.core.attention import attend_in_groups
 
+_PRODUCTS = {"self_attn": ("q", "k", "v", "o"), "mlp": ("gate", "up", "down")}
+_NORMS = ("input_layernorm", "post_attention_layernorm")
+
 
 def is_plain_llama(backbone: Backbone) -> bool:
     config = backbone.json_file("config.json")
@@ -22,7 +25,15 @@ def is_plain_llama(backbone: Backbone) -> bool:
     kinds = (config.get("model_type"), config.get("hidden_act"), _rope(config).get("rope_type", "default"))
     needed = {"num_key_value_heads", "rms_norm_eps", "max_position_embeddings"} <= config.keys()
     plain = kinds == ("llama", "silu", "default") and not any(map(config.get, extras))
-    return plain and needed and "rope_theta" in _rope(config)
+    return plain and needed and "rope_theta" in _rope(config) and _has_usual_weights(backbone, config)
+
+
+def _has_usual_weights(backbone: Backbone, config: dict[str, Any]) -> bool:
+    """transformers knows what to do about any that are missing, or go by other names."""
+    parts = [*(f"{block}.{one}_proj" for block, own in _PRODUCTS.items() for one in own), *_NORMS]
+    names = [f"model.layers.{depth}.{part}" for depth in range(config["num_hidden_layers"]) for part in parts]
+    names += ["model.embed_tokens", "model.norm", *(() if config.get("tie_word_embeddings") else ["lm_head"])]
+    return {f"{name}.weight" for name in names} == stored_weights(backbone).keys()
 
 
 @dataclass
@@ -75,10 +86,10 @@ class Llama(nn.Module):
         """Without a mask and positions it only shows which of its layers it calls."""
         stream, decoder = inputs_embeds, self.get_decoder()
         positions = stream.new_zeros(stream.shape[:2]) if position_ids is None else position_ids
-        angles = (positions[:, None, :, None].float() * self.frequencies).tile(2)
+        angles = positions[:, None, :, None].float() * self.frequencies
         turn = angles.cos().to(stream.dtype), angles.sin().to(stream.dtype)
         for layer in decoder.layers:
-            stream = layer(stream, turn, attention_mask, cache or Cache())
+            stream = layer(stream, turn, attention_mask, cache)
         return {"logits": self.lm_head(decoder.norm(stream)), "cache": cache}
 
 
@@ -87,18 +98,22 @@ class _Layer(nn.Module):
         super().__init__()
         self.self_attn, self.mlp = (
             nn.ModuleDict({f"{one}_proj": _linear(weights[f"{name}.{part}.{one}_proj.weight"]) for one in layers})
-            for part, layers in (("self_attn", "qkvo"), ("mlp", ("gate", "up", "down")))
+            for part, layers in _PRODUCTS.items()
         )
-        self.input_layernorm = _Norm(weights[f"{name}.input_layernorm.weight"], epsilon)
-        self.post_attention_layernorm = _Norm(weights[f"{name}.post_attention_layernorm.weight"], epsilon)
+        self.input_layernorm, self.post_attention_layernorm = (
+            _Norm(weights[f"{name}.{norm}.weight"], epsilon) for norm in _NORMS
+        )
         self.head_size = head_size
 
-    def forward(self, stream: Tensor, turn: tuple[Tensor, Tensor], mask: Tensor | None, cache: Cache) -> Tensor:
+    def forward(self, stream: Tensor, turn: tuple[Tensor, Tensor], mask: Tensor | None, cache: Cache | None) -> Tensor:
         normed = self.input_layernorm(stream)
         queries, keys, values = (
             self.self_attn[f"{one}_proj"](normed).unflatten(-1, (-1, self.head_size)).transpose(1, 2) for one in "qkv"
         )
-        attended = attend_in_groups(_rotated(queries, *turn), *cache.extend(self, _rotated(keys, *turn), values), mask)
+        queries, keys = _Rotation.apply(queries, *turn), _Rotation.apply(keys, *turn)
+        if cache:
+            keys, values = cache.extend(self, keys, values)
+        attended = attend_in_groups(queries, keys, values, mask)
         stream = stream + self.self_attn["o_proj"](attended.flatten(2))
         normed = self.post_attention_layernorm(stream)
         return stream + self.mlp["down_proj"](
@@ -121,9 +136,23 @@ def _linear(weight: Tensor) -> nn.Linear:
     return layer
 
 
+class _Rotation(torch.autograd.Function):
+    """Its gradient is the rotation back. Autograd's own goes through slices, and compiles to a slow loop."""
+
+    @staticmethod
+    def forward(context: Any, heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+        context.save_for_backward(cosines, sines)
+        return _rotated(heads, cosines, sines)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cosines, sines = context.saved_tensors
+        return _rotated(gradient, cosines, -sines), None, None
+
+
 def _rotated(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     first, second = heads.chunk(2, -1)
-    return heads * cosines + torch.cat([-second, first], -1) * sines
+    return torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1)
 
 
 def _rope(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Load any causal language model, frozen."""
 
+import copy
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor, nn
 
 from bridgelib.backbones.families import family_of, whole_model
 from bridgelib.backbones.language.description import Description
-from bridgelib.backbones.language.llama import Llama
+from bridgelib.backbones.language.llama import Llama, is_plain_llama
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.linear import has_onednn
 from bridgelib.core.runtime import Runtime
@@ -39,11 +41,19 @@ class LanguageModel:
         return cls(description, model.to(runtime.device), runtime)
 
     @classmethod
-    def load_quickly(cls, backbone: Backbone, runtime: Runtime, tokenizer_class: str) -> "LanguageModel":
-        """A plain Llama, to run and not to export. Its tokenizer's class is the one that `load` gave."""
-        return cls(
-            Description.of_llama(backbone, tokenizer_class), Llama(backbone, runtime.dtype).to(runtime.device), runtime
-        )
+    def load_quickly(
+        cls,
+        backbone: Backbone,
+        runtime: Runtime,
+        *,
+        trust_remote_code: bool = False,
+        tokenizer_class: str | None = None,
+    ) -> "LanguageModel":
+        """To run and train, and not to export. It saves a second to name the tokenizer's class, as `load` gave it."""
+        if not is_plain_llama(backbone):
+            return cls.load(backbone, runtime, trust_remote_code=trust_remote_code)
+        description = Description.of_llama(backbone, tokenizer_class) if tokenizer_class else Description.load(backbone)
+        return cls(description, Llama(backbone, runtime.dtype).to(runtime.device), runtime)
 
     @property
     def is_own(self) -> bool:
@@ -84,12 +94,18 @@ class LanguageModel:
     @torch.no_grad()
     def _measure_input_scale(self) -> float:
         """Falcon-H1, for one, scales the embeddings of `input_ids` but not `inputs_embeds`."""
-        ids = self.sample_ids
+        # Asking for hidden states leaves hooks in a model, which torch.compile cannot trace.
+        ids, model = self.sample_ids, with_same_weights(self.model)
         from_ids, from_embeds = (
-            self.model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[0].float().norm()
+            model(**inputs, output_hidden_states=True, use_cache=False).hidden_states[0].float().norm()
             for inputs in ({"input_ids": ids}, {"inputs_embeds": self.embed(ids).to(self.runtime.dtype)})
         )
         return 1.0 if from_ids == from_embeds else float(from_ids / from_embeds)
+
+
+def with_same_weights(model: Any) -> Any:
+    """A copy that takes no memory for them."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
 
 
 def text_only(model: Any) -> Any:

@@ -80,6 +80,11 @@ def _say_dropped(lm: LanguageModel, shortcut: str) -> None:
     logger.info("%s disagrees with the shortcut %s, so it runs without it.", lm.backbone.id, shortcut)
 
 
+def logit_error(logits: Tensor, expected: Tensor) -> Tensor:
+    """Each place's, relative to the spread of its logits."""
+    return (logits - expected).std(-1) / expected.std(-1)
+
+
 class _Probe:
     """Random branches on one prefix. The model's own logits for the last branch are the right answer."""
 
@@ -95,7 +100,7 @@ class _Probe:
             self._expected = output.logits[0, -_BRANCH:].clone()
 
     def error(self, logits: Tensor) -> float:
-        return float(((logits - self._expected).std(-1) / self._expected.std(-1)).max())
+        return float(logit_error(logits, self._expected).max())
 
     def scored(self, runner: Runner) -> Tensor:
         embeds = self._embeds if runner.shortcuts.shares_prefixes else self._embeds[self._sequence]

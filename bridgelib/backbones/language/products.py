@@ -1,53 +1,63 @@
 """A model's linear layers as packed products. Layers that read one input become one product."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from bridgelib.backbones.language.lora import change_of, linear_layers, matrix_of
-from bridgelib.core.linear import FrozenLinear
+from bridgelib.core.linear import FrozenLinear, RoundedLinear
 
-
-def packed_forwards(model: Any, sample: Tensor, *, int8: bool) -> dict[str, Callable[[Tensor], Tensor]]:
-    """A new `forward` for each linear layer that the model calls on `sample`, a batch of embeddings.
-
-    With `int8`, gradients go back in that. The head's do not: most of each row of them would round to zero.
-    """
-    layers = linear_layers(model)
-    readers: dict[int, list[str]] = {}
-    inputs = _inputs_of(layers, partial(model, inputs_embeds=sample, use_cache=False))
-    for name, tensor in inputs.items():
-        readers.setdefault(id(tensor), []).append(name)
-    forwards: dict[str, Callable[[Tensor], Tensor]] = {}
-    for names in readers.values():
-        own = [layers[name] for name in names]
-        product = _Product(own, int8 and model.get_output_embeddings() not in own)
-        for index, name in enumerate(names):
-            forwards[name] = partial(product.part, index) if len(names) > 1 else product
-    return forwards
+Products = Mapping[tuple[str, ...], "Product"]  # by the names of the layers that each stands for
 
 
 @torch.no_grad()
-def _inputs_of(layers: dict[str, Any], run: Callable[[], object]) -> dict[str, Tensor]:
-    inputs: dict[str, Tensor] = {}
+def packed_products(model: Any, sample: Tensor, *, int8: bool) -> Products:
+    """Of the linear layers that the model calls on `sample`, a batch of embeddings.
+
+    With `int8`, gradients go back in that. The head's do not: most of each row of them would round to zero.
+    """
+    with watching_inputs(model, linear_layers(model), lambda inputs: inputs) as inputs:
+        model(inputs_embeds=sample, use_cache=False)
+    readers: dict[Tensor, dict[str, nn.Module]] = {}
+    for name, tensor in inputs.items():
+        readers.setdefault(tensor, {})[name] = model.get_submodule(name)
+    head = model.get_output_embeddings()
+    return {tuple(own): Product(list(own.values()), int8 and head not in own.values()) for own in readers.values()}
+
+
+def packed_forwards(products: Products) -> dict[str, Callable[[Tensor], Tensor]]:
+    """A new `forward` for each layer."""
+    return {
+        name: partial(product.part, index) if len(names) > 1 else product
+        for names, product in products.items()
+        for index, name in enumerate(names)
+    }
+
+
+@contextmanager
+def watching_inputs(
+    model: nn.Module, names: Iterable[str], summary: Callable[[Tensor], Tensor]
+) -> Iterator[dict[str, Tensor]]:
+    """Fills with a summary of each named module's input."""
+    seen: dict[str, Tensor] = {}
 
     def remember(name: str, _layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        inputs[name] = arguments[0]
+        seen[name] = summary(arguments[0])
 
-    hooks = [layer.register_forward_pre_hook(partial(remember, name)) for name, layer in layers.items()]
+    hooks = [model.get_submodule(name).register_forward_pre_hook(partial(remember, name)) for name in names]
     try:
-        run()
+        yield seen
     finally:
         for hook in hooks:
             hook.remove()
-    return inputs
 
 
-class _Product:
+class Product:
     def __init__(self, layers: Sequence[Any], int8_gradients: bool) -> None:
         matrices = [matrix_of(layer) for layer in layers]
         self._changes = list(filter(None, map(change_of, layers)))  # from LoRA, for all of the layers or none
@@ -58,8 +68,15 @@ class _Product:
         ]
         has_bias = any(layer.bias is not None for layer in layers)
         matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
-        self._frozen = FrozenLinear(matrix, torch.cat(biases) if has_bias else None, int8_gradients=int8_gradients)
-        self._unread = WeakIdKeyDictionary()  # by input, the parts of its product that no layer has asked for yet
+        self._packed = FrozenLinear(matrix, torch.cat(biases) if has_bias else None, int8_gradients=int8_gradients)
+        self._frozen: FrozenLinear | RoundedLinear = self._packed
+        self._unread: dict[Tensor, dict[int, Tensor]] = {}  # by input, the parts that no layer has asked for yet
+
+    def in_int8(self, largest: Tensor) -> "Product":
+        """`largest` is each input channel's largest size in a sample."""
+        rounded = copy.copy(self)
+        rounded._frozen, rounded._unread = self._packed.in_int8(largest), {}
+        return rounded
 
     def __call__(self, inputs: Tensor) -> Tensor:
         rows = inputs.to(self._frozen.dtype).flatten(0, -2)

@@ -24,9 +24,9 @@ class Decoding(Protocol):
 
 class Runner:
     def __init__(self, twins: Twins, shortcuts: Shortcuts = Shortcuts()) -> None:
-        self.shortcuts, self._model, self._dtype = shortcuts, twins.make(shortcuts), twins.lm.runtime.dtype
+        self.shortcuts, self.model, self._dtype = shortcuts, twins.make(shortcuts), twins.lm.runtime.dtype
         # A model's own code may use the name that transformers had for it.
-        named = inspect.signature(self._model.forward).parameters
+        named = inspect.signature(self.model.forward).parameters
         self._cache_name = "cache" if "cache" in named else "past_key_values"
 
     def logits(self, rows: Rows, cache: Any = None, shortlist: Shortlist | None = None) -> Tensor:
@@ -42,7 +42,7 @@ class Runner:
         return self.shortcuts.shares_prefixes and self.shortcuts.caches
 
     def new_cache(self) -> Any:
-        if isinstance(self._model, Llama):
+        if isinstance(self.model, Llama):
             return Cache()
         from transformers import DynamicCache
 
@@ -68,7 +68,7 @@ class Runner:
             options[self._cache_name] = cache
         WANTED.set(wanted)
         SHORTLIST.set(shortlist)
-        output = self._model(inputs_embeds=embeds.to(self._dtype), use_cache=keeps, **options)
+        output = self.model(inputs_embeds=embeds.to(self._dtype), use_cache=keeps, **options)
         logits = output["logits"].flatten(0, -2)
         kept = output["cache" if "cache" in output else self._cache_name] if keeps else None
         return logits if self.shortcuts.picks_logits else logits[wanted], kept

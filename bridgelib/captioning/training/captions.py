@@ -1,12 +1,13 @@
 """Train the connector and the prompt through the frozen language model."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from statistics import fmean
 from typing import Any
 
 from torch import nn
 
+from bridgelib.backbones.language.compiled import compiling_pays
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
@@ -49,7 +50,8 @@ def train_captioner(
 
     def backward(step: int) -> float:
         dropout = Dropout(settings.dropout, [seed, 1, step])
-        return step_gradients(module, train, plan[step].tolist(), low=lows[step], shortlist=shortlist, dropout=dropout)
+        options = {"low": lows[step], "shortlist": shortlist, "dropout": dropout, "clip": settings.token_clip}
+        return step_gradients(module, train, plan[step].tolist(), **options)
 
     weights = list(model.connector.parameters())
     groups = [
@@ -60,8 +62,9 @@ def train_captioner(
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
+    compiles = compiling_pays(model.lm, settings.epochs * int(train.lengths.sum()))
     epoch_ends = range(0, len(plan) + 1, epoch)
-    with memory_advice(settings, train):
+    with memory_advice(settings, train), train.compiled(settings.batch_size) if compiles else nullcontext():
         state = optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )

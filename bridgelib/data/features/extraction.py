@@ -15,6 +15,7 @@ from typing import Any
 from bridgelib.backbones.encoder.cost import encoding_cost
 from bridgelib.backbones.encoder.spec import Encoded, EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.presets import is_usual_encoder
 from bridgelib.core.distributed import Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import digest, file_digest, replacing, write_bytes
@@ -49,7 +50,9 @@ def extract(
     sources = (_unchanged_bytes(images[image], image) for image in new)
     encoded: Iterator[Encoded] = iter(())
     if new:
-        (encoder := VisionEncoder(spec, runtime)).check_against_stock()
+        encoder = VisionEncoder(spec, runtime)
+        if not is_usual_encoder(spec.backbone):  # The tests check that one, and importing transformers takes seconds.
+            encoder.check_against_stock()
         encoded = encoder.encode(sources, steady=True)
 
     shards: list[Future[dict[str, Any]]] = []

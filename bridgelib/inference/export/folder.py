@@ -82,11 +82,12 @@ def _write_with_own_code(
     lm.tokenizer.add_tokens([f"<|bridge_{slot or 'image'}|>" for slot in range(len(prompt) + 1)], special_tokens=True)
     lm.tokenizer.pad_token = lm.tokenizer.pad_token or lm.tokenizer.convert_ids_to_tokens(prompter.template.end)
     lm.tokenizer.chat_template = CHAT_TEMPLATE
+    guide = source.guide._replace(weight=source.guide.weight.float())._asdict() if source.guide else {}
     for_model = shared | {
         "prompt_length": len(prompt),
         "input_scale": lm.input_scale,
         "layer": spec.layer,
-        "guide": list(source.guide.weight.shape) if source.guide else None,
+        "guide": {name: list(part.shape) for name, part in guide.items()},
         "guidance": guidance,
         "caption_prompt": prompt_ids(prompter, Question(), image_id),
     }
@@ -99,9 +100,8 @@ def _write_with_own_code(
         model = BridgeModel(BridgeConfig(tower.config, text_model.config, for_model))
     model.vision_tower, model.language_model, model.connector = tower, text_model, source.connector
     model.prompt = torch.nn.Embedding.from_pretrained(prompt.detach())
-    if guide := source.guide:
-        for name, part in guide._replace(weight=guide.weight.float())._asdict().items():
-            model.register_buffer(f"guide_{name}", part)
+    for name, part in guide.items():
+        model.register_buffer(f"guide_{name}", part)
     model.generation_config = GenerationConfig(**generation)
 
     model.save_pretrained(folder)

@@ -1,5 +1,7 @@
 """A captioner as a transformers model. This file, and those that it imports, are copied into each exported folder."""
 
+import copy
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import torch
@@ -16,8 +18,8 @@ from transformers import (
 from bridgelib.backbones.encoder.stock import stock_output
 from bridgelib.captioning.connectors.kinds import connector_class
 from bridgelib.captioning.connectors.merging import merged
-from bridgelib.captioning.guide import Guide
-from bridgelib.captioning.search import Hints, curb_repetition
+from bridgelib.captioning.guide import Advice, Guide
+from bridgelib.captioning.search import Found, curb_repetition
 
 _NO_LOSS = -100  # transformers' label for a token that is not scored
 Seen = tuple[Tensor, Tensor]  # an image's patch features, and its pooled embedding
@@ -49,9 +51,8 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         self.language_model = AutoModelForCausalLM.from_config(config.text_config)
         self.connector = connector_class(connector["kind"])(target_norm=1.0, **connector["shape"])
         self.prompt = nn.Embedding(config.bridge["prompt_length"], self.get_input_embeddings().weight.shape[1])
-        if shape := config.bridge["guide"]:
-            self.guide_tokens = nn.Buffer(torch.zeros(shape[1], dtype=torch.long))
-            self.guide_centre, self.guide_weight = nn.Buffer(torch.zeros(shape[0])), nn.Buffer(torch.zeros(shape))
+        for name, shape in config.bridge["guide"].items():
+            self.register_buffer(f"guide_{name}", torch.zeros(shape, dtype=torch.long if name == "terms" else None))
         self.post_init()
 
     def get_input_embeddings(self) -> Any:
@@ -84,20 +85,37 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         """The prompt and then the answer, as in other models. Any of `generate`'s options replaces the bundle's."""
         self.language_model.generation_config = self.generation_config
         images = self._see(pixel_values, spatial_shapes)
-        embeds, hints = self._embed(input_ids, images), self._hints(input_ids, images)
+        embeds, advice = self._embed(input_ids, images), self._advice(input_ids, images)
+        hints = advice.hints if advice else None
 
         def adjusted(history: Tensor, scores: Tensor) -> Tensor:
             scores = curb_repetition(scores, history)
             return hints.add_to(scores, history) if hints else scores
 
-        options.setdefault("logits_processor", [adjusted])
-        output = self.language_model.generate(inputs_embeds=embeds, attention_mask=attention_mask, **options)
+        options = {"inputs_embeds": embeds, "attention_mask": attention_mask, "logits_processor": [adjusted]} | options
+        output = self._best_beams(advice, options) if advice else self.language_model.generate(**options)
         answers = output if isinstance(output, Tensor) else output.sequences
         sequences = torch.cat([input_ids.repeat_interleave(len(answers) // len(input_ids), 0), answers], 1)
         if isinstance(output, Tensor):
             return sequences
         output.sequences = sequences
         return output
+
+    def _best_beams(self, advice: Advice, options: dict[str, Any]) -> Any:
+        """The guide chooses among the beams, unless the caller wants more than one answer's tokens."""
+        config = copy.deepcopy(options.get("generation_config") or self.generation_config)
+        config.update(**options)
+        beams = config.num_beams or 1
+        if beams == 1 or (config.num_return_sequences or 1) > 1 or config.return_dict_in_generate:
+            return self.language_model.generate(**options)
+        everything = {"num_return_sequences": beams, "return_dict_in_generate": True, "output_scores": True}
+        output, end = self.language_model.generate(**options | everything), self.generation_config.eos_token_id
+        beams_of_images = zip(output.sequences.split(beams), output.sequences_scores.split(beams), strict=True)
+        best = []
+        for image, (rows, merits) in enumerate(beams_of_images):
+            tokens = [list(takewhile(lambda token: token != end, row)) for row in rows.tolist()]
+            best.append(rows[tokens.index(advice.ranked(image, list(map(Found, merits.tolist(), tokens)))[0].tokens)])
+        return torch.stack(best)
 
     def _embed(self, input_ids: Tensor, images: list[Seen]) -> Tensor:
         slots = input_ids - self.config.bridge["image_id"]
@@ -107,15 +125,15 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         embeds[slots == 0] = torch.cat(merged(tokens, self.config.bridge["keep"])).to(embeds.dtype)
         return embeds
 
-    def _hints(self, input_ids: Tensor, images: list[Seen]) -> Hints | None:
-        """They are for the rows that ask for a caption: those in which the bundle's own prompt follows the image."""
+    def _advice(self, input_ids: Tensor, images: list[Seen]) -> Advice | None:
+        """It is for the rows that ask for a caption: those in which the bundle's own prompt follows the image."""
         bridge = self.config.bridge
         if not bridge["guide"]:
             return None
         ending = [bridge["image_id"], *bridge["caption_prompt"]]
-        captions = torch.tensor([[row[-len(ending) :] == ending] for row in input_ids.tolist()], device=self.device)
-        guide = Guide(self.guide_tokens, self.guide_centre, self.guide_weight)
-        return guide.hints(torch.cat([pooled for _, pooled in images]), bridge["guidance"] * captions)
+        captions = torch.tensor([row[-len(ending) :] == ending for row in input_ids.tolist()], device=self.device)
+        guide = Guide(**{name: self.get_buffer(f"guide_{name}") for name in bridge["guide"]})
+        return guide.advice(torch.cat([pooled for _, pooled in images]), bridge["guidance"] * captions)
 
     def _see(self, pixel_values: Tensor, spatial_shapes: Tensor) -> list[Seen]:
         layer, images = self.config.bridge["layer"], []

@@ -23,7 +23,7 @@ class _Settings(Protocol):
 
 def load_lm(settings: _Settings, job: Job) -> LanguageModel:
     runtime = take_over_process(settings.runtime, job.ranks)
-    return LanguageModel.load(Backbone.load(paths.LM), runtime, trust_remote_code=settings.trust_remote_code)
+    return LanguageModel.load_quickly(Backbone.load(paths.LM), runtime, trust_remote_code=settings.trust_remote_code)
 
 
 def pass_on(stage: str, source: Path, target: Path, curve: Path, job: Job) -> None:
