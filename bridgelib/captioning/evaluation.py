@@ -47,22 +47,20 @@ def evaluate_captioner(
     A corpus of test rows alone gets its losses on those, in the main mode, and has no nearest training photo.
     """
     scored, train = corpus.texts_of(corpus.scored_split), corpus.texts_of("train")
-    rows: dict[Item, list[TextRow]] = defaultdict(list)
-    for row in scored:
-        rows[row.hash, Question(row.question, row.history)].append(row)
+    rows = _by_item(scored)
     references = {item: [row.text for row in own] for item, own in rows.items()}
     captions = {item: references[item] for item in rows if short_answer_share(rows[item]) < 0.5}
     questions = {item: references[item] for item in rows if item[1].text}
 
-    val = corpus.texts_of("val") or scored
-    systems = {main_mode: _losses(CaptionSet(model, store, val, max_tokens), low=main_mode == "low")}
-    said = {main_mode: _answers(model, store, references, decode, main_mode)}
+    val, other_mode = corpus.texts_of("val") or scored, "full" if main_mode == "low" else "low"
+    # For each token mode, the rows of its losses and of its answers.
+    modes = {main_mode: (val, scored)}
     if model.connector.has_low_mode and train:
-        other, sample = "full" if main_mode == "low" else "low", sample_of(scored, _IMAGES_IN_OTHER_MODE)
-        few = CaptionSet(model, store, sample_of(val, _IMAGES_IN_OTHER_MODE), max_tokens)
-        systems[other] = _losses(few, low=other == "low")
-        items = dict.fromkeys((row.hash, Question(row.question, row.history)) for row in sample)
-        said[other] = _answers(model, store, items, decode, other)
+        modes[other_mode] = sample_of(val, _IMAGES_IN_OTHER_MODE), sample_of(scored, _IMAGES_IN_OTHER_MODE)
+    systems, said = {}, {}
+    for mode, (measured, asked) in modes.items():
+        systems[mode] = _losses(CaptionSet(model, store, measured, max_tokens), low=mode == "low")
+        said[mode] = _answers(model, store, _by_item(asked), decode, mode)
     if untuned:
         said["untuned"] = _answers(untuned(), store, references, decode, main_mode)
     results: dict[str, Any] = {
@@ -74,10 +72,8 @@ def evaluate_captioner(
     }
 
     if captions and has_captions(scored):
-        long_ones = [row for row in train if not is_short_answer(row)] or train
-        asked = [(image, question.text) for image, question in captions]
-        nearest = dict(zip(captions, nearest_answers(store, long_ones, asked), strict=True)) if train else None
-        for name, answers in (said | {"nearest_photo": nearest} if nearest else said).items():
+        nearest = {"nearest_photo": _nearest(store, train, captions)} if train else {}
+        for name, answers in (said | nearest).items():
             if not (answered := {item: texts for item, texts in captions.items() if item in answers}):
                 continue
             scores, each = _caption_scores(answers, answered, captions, demo=corpus.notes["demo"])
@@ -91,6 +87,19 @@ def evaluate_captioner(
         results["answers"]["mostly_long"] = short_answer_share([row for row in scored if row.question]) < 0.5
     shown = list(dict.fromkeys(image for image, _ in rows))[:_IMAGES_WITH_WORDS]
     return results | {"token_words": {one: nearest_words(model, store, one, low=main_mode == "low") for one in shown}}
+
+
+def _by_item(texts: Iterable[TextRow]) -> dict[Item, list[TextRow]]:
+    rows: dict[Item, list[TextRow]] = defaultdict(list)
+    for row in texts:
+        rows[row.hash, Question(row.question, row.history)].append(row)
+    return rows
+
+
+def _nearest(store: FeatureStore, train: Sequence[TextRow], items: Collection[Item]) -> Answers:
+    long_ones = [row for row in train if not is_short_answer(row)] or train
+    asked = [(image, question.text) for image, question in items]
+    return dict(zip(items, nearest_answers(store, long_ones, asked), strict=True))
 
 
 def _answers(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bridgelib.backbones.language.words import words
 from bridgelib.captioning.questions import has_captions, short_answer_share
 from bridgelib.captioning.settings import AUTO
 from bridgelib.core.errors import BridgeError
@@ -23,27 +24,42 @@ _QUESTIONS = _LORA_ALONE | {
     "lora.rank": 16,
     "lora.connector_share": 0.2,
 }
-# By the number of training images from which each holds. Merging saves time, and costs most where images are few.
 _MERGED = {"connector.keep": 0.33, "train.dropout": 0.3}
-_CAPTIONS: dict[int, Recipe] = {0: {}, 1000: _MERGED, 3000: _MERGED | {"align.epochs": 3, "train.epochs": 2}}
-_MANY_IMAGES = 1000  # From here on, a pretrained model gets a single pass.
+_DEMO = {"train.epochs": 1, "train.batch_size": 4}  # Drawn shapes need no more. Photos do.
+_MANY_IMAGES, _VERY_MANY_IMAGES = 1000, 3000
+_IMAGES_A_WORD = 10  # From here on, the texts follow a few patterns.
 
 
-def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False) -> Recipe:
+def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = False, demo: bool = False) -> Recipe:
     """`pretrained` if the weights go back to a vision-language model; `has_lora` if they come with LoRA."""
     images = len({row.hash for row in texts})
-    recipe: Recipe = {}
-    if has_lora:
-        recipe = _LORA_ALONE
-    elif not pretrained:
-        recipe = _CAPTIONS[max(least for least in _CAPTIONS if least <= images)]
     if short_answer_share(texts) > 0.5:  # A frozen model cannot learn to match a question to the image.
         recipe = _QUESTIONS
-    if not has_captions(texts):
-        recipe = recipe | {"decode.beams": 1}
+    else:
+        recipe = _LORA_ALONE if pretrained or has_lora else _for_captions(texts, images, demo)
     if pretrained:
         recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_IMAGES else 1}
-    return recipe
+    if not has_captions(texts):
+        return recipe | {"decode.beams": 1}
+    return recipe if pretrained else recipe | {"decode.beams": 5}  # The guide chooses among them.
+
+
+def _for_captions(texts: Sequence[TextRow], images: int, demo: bool) -> Recipe:
+    recipe: Recipe = {"align.epochs": 3, "train.epochs": 2} if images >= _VERY_MANY_IMAGES else {}
+    # Merging saves time. It costs most where images are few, or where their texts differ in details alone.
+    if _words_fit(texts, images // _IMAGES_A_WORD):
+        return _DEMO if demo else recipe
+    return recipe | (_MERGED if images >= _MANY_IMAGES else {})
+
+
+def _words_fit(texts: Sequence[TextRow], most: int) -> bool:
+    """Whether they have at most so many different ones."""
+    seen: set[str] = set()
+    for row in texts:
+        seen.update(words(row.text))
+        if len(seen) > most:
+            return False
+    return True
 
 
 def around_epochs(recipe: Recipe, train: int | str, lora: int | str, *, fresh: bool) -> Recipe:

@@ -12,7 +12,7 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 
 BEAMS = 8  # It needs more to choose from than a search keeps by default.
-_MATCH_WEIGHT = 16.0
+_MATCH_WEIGHT = 64.0
 
 
 class Candidate(NamedTuple):

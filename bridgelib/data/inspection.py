@@ -1,6 +1,5 @@
 """`bridgelib inspect`: read and split a source as the pipeline would, with no model and no project."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -11,14 +10,14 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.output import csv_lines, json_line
 from bridgelib.data.prepare import prepare_path
 from bridgelib.data.settings import Columns, DataSettings
-from bridgelib.data.summary import json_lines, summary
+from bridgelib.data.summary import listed_rows, summary
 
 
 def inspect(task: str, path: Path, overrides: Sequence[str], *, as_json: bool, as_csv: bool = False) -> Iterator[str]:
     settings = settings_from([*overrides, f"data.{task}={path}"])
     with TemporaryDirectory(prefix="bridgelib-") as unpacked:
         prepared = prepare_path(task, path, settings, Path(unpacked))
-        rows = map(json.loads, json_lines(prepared))
+        rows = listed_rows(prepared)
         if as_csv:
             yield from csv_lines(rows)
         else:

@@ -1,6 +1,5 @@
 """How a source was read and split, in words, so that a misread is seen before the long work."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -51,8 +50,8 @@ def summary(prepared: Prepared) -> str:
     return "\n".join(lines)
 
 
-def json_lines(prepared: Prepared) -> Iterator[str]:
-    """A line for each row in use, in the source's order, and for each image that has no label."""
+def listed_rows(prepared: Prepared) -> Iterator[dict[str, str | None]]:
+    """One for each row in use, in the source's order, and for each image that has no label."""
     source, in_use = prepared.source, set(map(id, prepared.records))
     for record in (record for record in source.records if id(record) in in_use):
         texts = (
@@ -60,9 +59,9 @@ def json_lines(prepared: Prepared) -> Iterator[str]:
             if source.reading.task == "classes"
             else {"question": record.question, "text": record.text}
         )
-        yield json.dumps({"image": _name(record, prepared), "split": record.split} | texts, ensure_ascii=False)
+        yield {"image": _name(record, prepared), "split": record.split, **texts}
     for record in source.reading.unlabelled if source.reading.task == "classes" else ():
-        yield json.dumps({"image": _name(record, prepared), "split": record.split, "label": None}, ensure_ascii=False)
+        yield {"image": _name(record, prepared), "split": record.split, "label": None}
 
 
 def _name(record: Record, prepared: Prepared) -> str:

@@ -33,7 +33,7 @@ def score_bundle(data: EvaluationData, runtime: Runtime, scratch: Path, *, trust
 
 
 def _score_captioner(data: EvaluationData, runtime: Runtime, scratch: Path, trust_remote_code: bool) -> Scored:
-    model, decode, low = load_bundle(data.bundle, runtime, trust_remote_code=trust_remote_code)
+    model, decode, low = load_bundle(data.bundle, runtime, trust_remote_code=trust_remote_code, stock=False)
     store, mode = _features(data, model.paired.encoder, runtime, scratch), "low" if low else "full"
     results = evaluate_captioner(model, data.corpus, store, decode, mode)
     if len(data.corpus.images) == 1:

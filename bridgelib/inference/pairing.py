@@ -57,7 +57,12 @@ class Pairing:
 
     def recipe(self, corpus: Corpus, train_epochs: int | str, lora_epochs: int | str) -> Recipe:
         """The epochs are as the user wrote them, which may be auto."""
-        recipe = recipe_for(corpus.texts_of("train"), pretrained=self.connector.is_pretrained, has_lora=self.has_lora)
+        recipe = recipe_for(
+            corpus.texts_of("train"),
+            pretrained=self.connector.is_pretrained,
+            has_lora=self.has_lora,
+            demo=corpus.notes["demo"],
+        )
         if self.start.kind == BUNDLE:
             recipe = recipe | {"prompt.text": self.prompter.text, "connector.keep": self.connector.keep}
         return around_epochs(recipe, train_epochs, lora_epochs, fresh=self.start.is_fresh)

@@ -69,7 +69,9 @@ def test_the_recipe_follows_the_texts_and_the_start():
     caption, question = TextRow("", "", "A dog."), TextRow("", "How many?", "2")
     request = TextRow("", "Describe it.", "A dog runs along the beach.")
     few = recipe_for([request], pretrained=False)
-    many = recipe_for([caption._replace(hash=str(image)) for image in range(3000)], pretrained=False)
+    many = recipe_for([TextRow(str(image), "", f"A dog {image}.") for image in range(3000)], pretrained=False)
+    alike = recipe_for([TextRow(str(image), "", f"A dog {image % 298}.") for image in range(3000)], pretrained=False)
+    assert (alike["train.epochs"], alike.get("connector.keep", 1)) == (many["train.epochs"], 1)
     assert recipe_for([caption, caption, question], pretrained=False) == few
     assert many["connector.keep"] < few.get("connector.keep", 1)
     assert many["train.epochs"] < few.get("train.epochs", TrainSettings.epochs)

@@ -1,13 +1,14 @@
 """The first stage: train the prompt, and then the connector with it, while the language model stays frozen."""
 
 import torch
+from torch.nn import functional
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches
-from bridgelib.captioning.training.captions import memory_advice, step_gradients, train_captioner
-from bridgelib.captioning.training.loop import Callbacks, optimise
+from bridgelib.captioning.training.captions import memory_advice, train_captioner
+from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.captioning.turns import Question
 from bridgelib.data.corpus import Corpus
@@ -50,8 +51,12 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
     groups = [{"params": [model.offsets], "lr": rate, "weight_decay": 0.0, "betas": _PROMPT_BETAS}]
 
     def backward(step: int) -> float:
-        return step_gradients(model, train, plan[step].tolist(), low=low)
+        members = plan[step].tolist()
+        tokens, own = train.answer_tokens(members), model.lm.runtime.ranks.share(members)
+        return add_gradients(model, lambda member: train.losses([member], low=low).sum() / tokens, own)
 
     model.connector.requires_grad_(False)
-    optimise("prompt", model, groups, _PROMPT_STEPS, backward, Callbacks(), model.lm.runtime.ranks)
+    # Each image pulls on each token alike. Otherwise the steepest would decide, and that depends on rounding.
+    with model.offsets.register_hook(functional.normalize):
+        optimise("prompt", model, groups, _PROMPT_STEPS, backward, Callbacks(), model.lm.runtime.ranks)
     model.connector.requires_grad_(True)
