@@ -16,7 +16,7 @@ from benchmarks.measure import Result, encode, matrix_product_limit, measure, pr
 from bridgelib.core.settings import PRECISIONS, RuntimeSettings
 
 CASES = captions.CASES | features.CASES | adapter.CASES | commands.CASES | pretrained.CASES | serving.CASES
-_ON_FEATURES = {"train", "train-unmerged", "train-single", "lora", "statistics", "read"}
+_ON_FEATURES = {"train", "train-unmerged", "train-short", "train-single", "lora", "statistics", "read"}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,8 +27,8 @@ _QUESTIONS = ("What is it?", "How many are there?", "Which colour is it?", "Wher
 _ONE_EPOCH = TrainSettings(epochs=1, dropout=0.3)  # as the recipe for captions has it
 
 
-def _loaded(bench: Bench, runtime: Runtime) -> tuple[CaptionModel, int]:
-    model, decode, _ = load_bundle(bench.bundle, runtime, trust_remote_code=True)
+def _loaded(bench: Bench, runtime: Runtime, *, stock: bool = True) -> tuple[CaptionModel, int]:
+    model, decode, _ = load_bundle(bench.bundle, runtime, trust_remote_code=True, stock=stock)
     return model, decode.max_tokens or model.longest_answer
 
 
@@ -55,22 +56,34 @@ def stock_training(bench: Bench, each: int, with_lora: bool = False) -> Work:
     return Work(partial(train, batches), sum(map(len, batches)))
 
 
-def our_training(bench: Bench, each: int, with_lora: bool = False, merges: bool = True) -> Work:
-    model, store = _loaded(bench, take_over_process(bench.settings))[0], FeatureStore(bench.folder / "features")
+def our_training(bench: Bench, each: int, with_lora: bool = False, merges: bool = True, long: bool = True) -> Work:
+    model, store = (
+        _loaded(bench, take_over_process(bench.settings), stock=False)[0],
+        FeatureStore(bench.folder / "features"),
+    )
     rows, settings = bench.texts(bench.few(256), each), _ONE_EPOCH
     if not merges:
         model.paired, settings = replace(model.paired, keep=1.0), replace(settings, mixed_modes=0)
     weights = model.attach_lora(LoraSettings.rank, 0) if with_lora else []
     train = CaptionSet(model, store, rows)
     run = partial(train_captioner, val=None, settings=settings, lm_weights=weights, lm_lr=LoraSettings.lr)
+    # The sample stands for a long run or a short one. Compiling happens once, and is not timed.
+    compiling = ExitStack()
+    if long and model.lm.runtime.int8:
+        compiling.enter_context(train.compiled(settings.batch_size))
     run(CaptionSet(model, store, rows[: each * settings.batch_size]))
-    return Work(partial(run, train), len(rows))
+
+    def timed() -> None:
+        with compiling:
+            run(train)
+
+    return Work(timed, len(rows))
 
 
 def our_epoch_from_files(bench: Bench) -> Work:
     """Loading the encoder, tokenizing and probing are timed too."""
     runtime, rows = take_over_process(bench.settings), bench.texts(512, 5)
-    model = _loaded(bench, runtime)[0]
+    model = _loaded(bench, runtime, stock=False)[0]
 
     def run() -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -131,6 +144,12 @@ CASES = {
         "captions",
         partial(stock_training, each=5),
         partial(our_training, each=5, merges=False),
+    ),
+    "train-short": Case(
+        "training on few images: all tokens, and not compiled",
+        "captions",
+        partial(stock_training, each=5),
+        partial(our_training, each=5, merges=False, long=False),
     ),
     "train-single": Case(
         "training, one caption an image", "captions", partial(stock_training, each=1), partial(our_training, each=1)

@@ -7,6 +7,7 @@ from typing import Protocol
 from safetensors import safe_open
 
 from bridgelib.backbones.encoder.cost import encoding_cost
+from bridgelib.backbones.language.compiled import compiling_pays
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.connectors.paired import PairedConnector
@@ -20,7 +21,7 @@ from bridgelib.data.corpus import Corpus
 logger = logging.getLogger(__name__)
 _SAMPLED_IMAGES = 200
 # Each kind of work's share of the machine's rate on one large product, from the run in docs/benchmarks.md.
-_ALIGNING, _TRAINING, _SCORING = 0.4, 0.7, 0.3
+_ALIGNING, _TRAINING, _COMPILED, _SCORING = 0.4, 0.7, 1.1, 0.3
 _SECONDS_TO_START = 45  # of all the stages
 
 
@@ -66,10 +67,13 @@ def costs(
     forward = 2 * _parameters(connector.lm) * row  # an image with its texts
 
     epochs = settings.train.epochs + settings.lora.epochs
+    training = len(images["train"]) * epochs * forward
+    pace = _COMPILED if compiling_pays(runtime, training / 2) else _TRAINING
     aligning = 6 * tokens * sum(weight.numel() for weight in connector.module.parameters()) * settings.align.epochs
     return {
         "features": len(corpus.images) * encoding_cost(connector.encoder, runtime),
-        "training": len(images["train"]) * (fresh * aligning / _ALIGNING + 2 * epochs * forward / _TRAINING)
+        "training": len(images["train"]) * fresh * aligning / _ALIGNING
+        + 2 * training / pace
         + min(len(images["val"]), VAL_IMAGES) * epochs * forward / _TRAINING,
         "scoring": forward * (2 * len(images["val"]) / _TRAINING + len(images[corpus.scored_split]) / _SCORING),
     }

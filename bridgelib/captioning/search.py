@@ -2,17 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-
-from bridgelib.backbones.language.runner import Decoding
 
 # A phrase may not follow itself for this many tokens: twice over if it has 4 or more, more often if it is shorter.
 _SHORTEST_LOOP = 8
 # A token that completes a phrase of this length costs this many nats more, for each time that the phrase was said.
 _PHRASE, _REPEAT_COST = 4, 1.0
+
+
+class Decoding(Protocol):
+    """Continuations of a batch of prefixes. Each prefix that is still open has the same number of beams."""
+
+    logits: Tensor  # [prefixes * beams, vocabulary], for each beam's next token
+
+    def advance(self, parents: Tensor, embeds: Tensor) -> None:
+        """Append `embeds` [prefixes, beams, width] to the rows `parents` [prefixes, beams] of `logits`."""
 
 
 class Found(NamedTuple):

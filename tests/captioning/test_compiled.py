@@ -105,4 +105,4 @@ def test_only_long_training_in_int8_is_compiled(world, graphs, monkeypatch):
     monkeypatch.setattr(compiled, "_LEAST_WORK", 1)
     train_captioner(caption_set(world), None, TrainSettings(epochs=1))
     assert graphs
-    assert not compiled.compiling_pays(world.models.lm(runtime=BF16), 10**12)
+    assert not compiled.compiling_pays(BF16, 1e20)

@@ -117,6 +117,7 @@ def test_an_export_can_be_published(world, bundles, tmp_path):
     files = list((tmp_path / "out").iterdir())
     assert [path.name for path in files if str(tmp_path.parent).encode() in path.read_bytes()] == []
     assert {path.stat().st_mode for path in files} == {(tmp_path / "bundle/README.md").stat().st_mode}
+    assert not [path.name for path in files if "torch.library" in path.read_text("latin-1")]  # Two copies would clash.
     exported = ModelCard.load(tmp_path / "out/README.md")
     assert (exported.data.library_name, exported.data.pipeline_tag) == ("transformers", "image-text-to-text")
     assert exported.text.lstrip().startswith("# A bridgelib captioner")

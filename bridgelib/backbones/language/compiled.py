@@ -13,26 +13,25 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from bridgelib.backbones.language.lean import Twins
-from bridgelib.backbones.language.model import LanguageModel, decoder_layers
 from bridgelib.backbones.language.probe import logit_error
 from bridgelib.backbones.language.products import watching_inputs
 from bridgelib.backbones.language.runner import Runner
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.core.errors import first_line
 from bridgelib.core.memory import is_out_of_memory
+from bridgelib.core.runtime import Runtime
 from bridgelib.core.workers import as_one_worker
 
 logger = logging.getLogger(__name__)
-_LEAST_WORK = 1e13  # tokens times weights: about a minute and a half on two cores
+_LEAST_WORK = 1.2e13  # Uncompiled, this takes about a minute and a half on two cores.
 _MEAN_ERROR = 0.15  # of a place's logits, relative to their spread
 # A pool of compiling processes takes longer to start than these few kernels take to compile.
 _OPTIONS = {"compile_threads": 1}
 
 
-def compiling_pays(lm: LanguageModel, tokens: int) -> bool:
-    """For training on so many. It is counted and not timed, so that a run does the same each time."""
-    weights = sum(weight.numel() for weight in decoder_layers(lm.model).parameters())
-    return lm.runtime.int8 and lm.can_pack and tokens * weights >= _LEAST_WORK
+def compiling_pays(runtime: Runtime, work: float) -> bool:
+    """`work` is the tokens to train on, times the model's weights. A timing would differ from run to run."""
+    return runtime.int8 and work >= _LEAST_WORK
 
 
 @contextmanager

@@ -70,6 +70,10 @@ class LanguageModel:
         return min(len(self.tokenizer), len(self.model.get_input_embeddings().weight))
 
     @property
+    def weight_count(self) -> int:
+        return sum({weight.data_ptr(): weight.numel() for weight in self.model.parameters()}.values())
+
+    @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.model.parameters())
 

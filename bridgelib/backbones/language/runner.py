@@ -1,7 +1,7 @@
 """Run a language model for training and for decoding, through its own forward."""
 
 import inspect
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,15 +11,6 @@ from bridgelib.backbones.language.llama import Cache, Llama
 from bridgelib.backbones.language.shortlist import SHORTLIST, Shortlist
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.core.attention import additive_mask
-
-
-class Decoding(Protocol):
-    """Continuations of a batch of prefixes. Each prefix that is still open has the same number of beams."""
-
-    logits: Tensor  # [prefixes * beams, vocabulary], for each beam's next token
-
-    def advance(self, parents: Tensor, embeds: Tensor) -> None:
-        """Append `embeds` [prefixes, beams, width] to the rows `parents` [prefixes, beams] of `logits`."""
 
 
 class Runner:
@@ -49,7 +40,7 @@ class Runner:
         # Without the model's config it keeps every place. A window of a row would not be a beam's window.
         return DynamicCache()
 
-    def start(self, rows: Rows) -> Decoding:
+    def start(self, rows: Rows) -> "_TreeDecoding | _RowDecoding":
         """Go on from each wanted place. Unless this decodes trees, each row must be one sequence, without padding."""
         return _TreeDecoding(self, rows) if self.decodes_trees else _RowDecoding(self, rows.embeds)
 

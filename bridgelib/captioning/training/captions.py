@@ -62,7 +62,7 @@ def train_captioner(
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
-    compiles = compiling_pays(model.lm, settings.epochs * int(train.lengths.sum()))
+    compiles = compiling_pays(model.lm.runtime, settings.epochs * int(train.lengths.sum()) * model.lm.weight_count)
     epoch_ends = range(0, len(plan) + 1, epoch)
     with memory_advice(settings, train), train.compiled(settings.batch_size) if compiles else nullcontext():
         state = optimise(
