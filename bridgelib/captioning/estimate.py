@@ -21,7 +21,8 @@ from bridgelib.data.corpus import Corpus
 logger = logging.getLogger(__name__)
 _SAMPLED_IMAGES = 200
 # Each kind of work's share of the machine's rate on one large product, from the run in docs/benchmarks.md.
-_ALIGNING, _TRAINING, _COMPILED, _SCORING = 0.4, 0.7, 1.1, 0.3
+_ALIGNING, _TRAINING, _COMPILED, _SCORING = 0.4, 0.7, 1.0, 1.8
+_BEAMS_FOR_THE_PREFIX = 3  # Reading the image and the prompt costs as much as this many beams.
 _SECONDS_TO_START = 45  # of all the stages
 
 
@@ -70,12 +71,13 @@ def costs(
     training = len(images["train"]) * epochs * forward
     pace = _COMPILED if compiling_pays(runtime, training / 2) else _TRAINING
     aligning = 6 * tokens * sum(weight.numel() for weight in connector.module.parameters()) * settings.align.epochs
+    searches = len(images[corpus.scored_split]) * (settings.decode.beams + _BEAMS_FOR_THE_PREFIX)
     return {
         "features": len(corpus.images) * encoding_cost(connector.encoder, runtime),
         "training": len(images["train"]) * fresh * aligning / _ALIGNING
         + 2 * training / pace
         + min(len(images["val"]), VAL_IMAGES) * epochs * forward / _TRAINING,
-        "scoring": forward * (2 * len(images["val"]) / _TRAINING + len(images[corpus.scored_split]) / _SCORING),
+        "scoring": forward * (2 * len(images["val"]) / _TRAINING + searches / _SCORING),
     }
 
 

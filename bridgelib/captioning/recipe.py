@@ -41,7 +41,7 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
         recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_IMAGES else 1}
     if not has_captions(texts):
         return recipe | {"decode.beams": 1}
-    return recipe if pretrained else recipe | {"decode.beams": 5}  # The guide chooses among them.
+    return recipe if pretrained else recipe | {"decode.beams": 8}  # The guide chooses among them.
 
 
 def _for_captions(texts: Sequence[TextRow], images: int, demo: bool) -> Recipe:
