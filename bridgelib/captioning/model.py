@@ -53,6 +53,7 @@ class CaptionModel(nn.Module):
         self.prompter = prompter
         self.longest_answer = 1
         self.guide: Guide | None = None
+        self._trainer: Runner | None = None
         self.knows_captions: bool | None = None  # False if it was trained on questions alone; None before training
         self.offsets = nn.Parameter(torch.zeros(len(self.prompter.tokens(Question())), lm.width))
         self.to(lm.runtime.device)
@@ -190,7 +191,6 @@ class CaptionModel(nn.Module):
 
     def _forget_runners(self) -> None:
         self._twins = Twins(self.lm)
-        self._trainer: Runner | None = None
         self._runners: dict[Callable[..., Runner], tuple[Runner, tuple[int, ...]]] = {}
 
     def image_prefixes(self, images: Sequence[Encoded], low: bool, clip: float | None = None) -> list[Tensor]:

@@ -34,7 +34,7 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
     """`pretrained` if the weights go back to a vision-language model; `has_lora` if they come with LoRA."""
     images = len({row.hash for row in texts})
     if short_answer_share(texts) > 0.5:  # A frozen model cannot learn to match a question to the image.
-        recipe = _QUESTIONS
+        recipe: Recipe = _QUESTIONS
     else:
         recipe = _LORA_ALONE if pretrained or has_lora else _for_captions(texts, images, demo)
     if pretrained:

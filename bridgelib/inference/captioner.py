@@ -3,8 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from itertools import chain, tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,14 +53,33 @@ def load_bundle(
     return model, DecodeSettings(**manifest["decode"]), manifest["low"]
 
 
+def _load_encoder(folder: Path, runtime: Runtime) -> VisionEncoder:
+    """Importing the tokenizer's code takes as long, and needs only one core, so that happens meanwhile."""
+    read_manifest(CAPTIONER, folder)
+    spec = PairedConnector.load(folder / CONNECTOR_FILE).encoder
+    with_packed_files(spec.backbone, folder)
+    _ = spec.backbone.folder  # Finding it imports the hub's code, which two threads must not do at once.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "transformers.tokenization_utils_tokenizers")
+        return VisionEncoder(spec, runtime)
+
+
 class Captioner:
-    def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool, bundle: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: CaptionModel,
+        decode: DecodeSettings,
+        *,
+        low: bool,
+        bundle: Path | None = None,
+        encoder: VisionEncoder | None = None,
+    ) -> None:
         """What `save` needs of the `bundle` that the model came from is read now, since that folder may not last."""
         self.model, self.decode, self.low = model, decode, low
         self._pack = Pack.of(bundle) if bundle else None
         history = [bundle / name for name in (CARD, FINGERPRINTS)] if bundle else []
         self._history = {path.name: path.read_bytes() for path in history if path.is_file()}
-        self.encoder = VisionEncoder(model.paired.encoder, model.lm.runtime)
+        self.encoder = encoder or VisionEncoder(model.paired.encoder, model.lm.runtime)
 
     @staticmethod
     def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
@@ -77,8 +98,9 @@ class Captioner:
     ) -> "Captioner":
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
+        encoder = _load_encoder(Path(folder), runtime)
         model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code, stock=False)
-        return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder))
+        return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder), encoder=encoder)
 
     @classmethod
     def fit(

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 _LEAST_WORK = 1.2e13  # Uncompiled, this takes about a minute and a half on two cores.
 _MEAN_ERROR = 0.15  # of a place's logits, relative to their spread
 # A pool of compiling processes takes longer to start than these few kernels take to compile.
-_OPTIONS = {"compile_threads": 1}
+_OPTIONS: dict[str, Any] = {"compile_threads": 1}
 
 
 def compiling_pays(runtime: Runtime, work: float) -> bool:
