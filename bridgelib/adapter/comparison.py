@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 
 from bridgelib.adapter.baselines import BASELINES, Method
@@ -18,6 +19,7 @@ from bridgelib.adapter.transfer import hit_rate, transfer_scores
 from bridgelib.adapter.validation import chosen_setting, fit_with
 from bridgelib.core.intervals import over_seeds
 from bridgelib.core.progress import progress
+from bridgelib.core.workers import side_by_side
 
 _SHOTS = (1, 2, 4, 8, 16)
 _MOST_IMAGES = 2000  # to score, and unlabelled, so that the time does not grow with the data
@@ -79,8 +81,9 @@ def compare(
         methods = {"adapter": _ours("This classifier", contest, pool, head.settings)}
         if len(pool):
             methods["without_pool"] = _ours("The same without unlabelled images", contest, None, head.settings)
-        for name in progress("Comparing methods", "method", dict.fromkeys(("zero_shot", *settings.baselines))):
-            methods[name] = _baseline(BASELINES[name], contest)
+        names = list(dict.fromkeys(("zero_shot", *settings.baselines)))
+        standings = side_by_side(lambda name: _baseline(BASELINES[name], contest), names, torch.device("cpu"))
+        methods |= zip(names, progress("Comparing methods", "method", standings, total=len(names)), strict=True)
     return {"compared_classes": len(classes), "methods": methods}
 
 

@@ -25,7 +25,7 @@ _QUESTIONS = _LORA_ALONE | {
     "lora.connector_share": 0.2,
 }
 _MERGED = {"connector.keep": 0.33, "train.dropout": 0.3}
-_DEMO = {"train.epochs": 1, "train.batch_size": 4}  # Drawn shapes need no more. Photos do.
+_DEMO = {"train.epochs": 1, "train.batch_size": 4, "decode.beams": 3}  # Drawn shapes need no more. Photos do.
 _MANY_IMAGES, _VERY_MANY_IMAGES = 1000, 3000
 _IMAGES_A_WORD = 10  # From here on, the texts follow a few patterns.
 
@@ -41,7 +41,7 @@ def recipe_for(texts: Sequence[TextRow], *, pretrained: bool, has_lora: bool = F
         recipe = recipe | _PRETRAINED | {"lora.epochs": 2 if images < _MANY_IMAGES else 1}
     if not has_captions(texts):
         return recipe | {"decode.beams": 1}
-    return recipe if pretrained else recipe | {"decode.beams": 8}  # The guide chooses among them.
+    return recipe if pretrained else {"decode.beams": 8} | recipe  # The guide chooses among them.
 
 
 def _for_captions(texts: Sequence[TextRow], images: int, demo: bool) -> Recipe:

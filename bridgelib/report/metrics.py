@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 _POINTS_AT_ONE_IMAGE = 80  # Over √n, that is two standard errors of an accuracy of 80%.
+_WRONG_IMAGE_FACTOR = 3
 # The bundle does not use it, and training need not have, so rounding alone can move its scores by a third.
 _OTHER_TOKEN_MODE = ("captions.low.", "captions.full.", "answers.low.", "answers.full.")
 
@@ -16,6 +17,10 @@ class Tolerances:
 
     def for_loss(self, value: float, scored: float) -> float:
         return self.nats
+
+    def for_wrong_image(self, value: float, scored: float) -> float:
+        """Training does not hold this loss down, so it moves further. docs/reproducibility.md has the trials."""
+        return _WRONG_IMAGE_FACTOR * self.nats
 
     def for_score(self, value: float, scored: float) -> float:
         points = _POINTS_AT_ONE_IMAGE / math.sqrt(scored) if self.points is None else self.points
@@ -44,8 +49,8 @@ class Tolerances:
 METRICS: dict[str, Callable[[Tolerances, float, float], float]] = {
     "scored": Tolerances.for_count,
     "val_loss": Tolerances.for_loss,
-    "val_loss_wrong_image": Tolerances.for_loss,
-    "wrong_image_cost": Tolerances.for_loss,
+    "val_loss_wrong_image": Tolerances.for_wrong_image,
+    "wrong_image_cost": Tolerances.for_wrong_image,
     "bleu4": Tolerances.for_score,
     "rouge_l": Tolerances.for_score,
     "cider": Tolerances.for_score,

@@ -51,9 +51,10 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
     groups = [{"params": [model.offsets], "lr": rate, "weight_decay": 0.0, "betas": _PROMPT_BETAS}]
 
     def backward(step: int) -> float:
-        members = plan[step].tolist()
-        tokens, own = train.answer_tokens(members), model.lm.runtime.ranks.share(members)
-        return add_gradients(model, lambda member: train.losses([member], low=low).sum() / tokens, own)
+        # One rank does all of these few steps, so that their rounding does not depend on the number of ranks.
+        members = plan[step].tolist() if model.lm.runtime.ranks.is_main else []
+        tokens = train.answer_tokens(members)
+        return add_gradients(model, lambda member: train.losses([member], low=low).sum() / tokens, members)
 
     model.connector.requires_grad_(False)
     # Each image pulls on each token alike. Otherwise the steepest would decide, and that depends on rounding.
