@@ -120,13 +120,15 @@ def test_another_machine_is_held_to_the_tolerances(toy):
     [
         ({"val_loss": 2.04, "cider": 215, "low.cider": 50}, True),
         ({"val_loss": 2.06}, False),
+        ({"wrong_image_cost": 1.14}, True),
+        ({"wrong_image_cost": 1.16}, False),
         ({"cider": 217}, False),
         ({"scored": 101}, False),
         ({"new": 1}, False),
     ],
 )
 def test_each_kind_of_metric_has_its_own_tolerance(change, allowed):
-    recorded = {"val_loss": 2.0, "cider": 200, "low.cider": 150, "scored": 100}
+    recorded = {"val_loss": 2.0, "wrong_image_cost": 1.0, "cider": 200, "low.cider": 150, "scored": 100}
     both = (flattened({"captions": metrics}) for metrics in (recorded, recorded | change))
     assert (Tolerances().breaches(*both) == []) == allowed
 
