@@ -80,17 +80,18 @@ class Advice(NamedTuple):
     def ranked(self, image: int, captions: Sequence[Found]) -> list[Found]:
         """The best first, once each has gained by its consensus. The likeliest caption is short and vague."""
         weight = _CONSENSUS_WEIGHT * float(self.nats[image])
-        gained = (Found(merit + weight * self._consensus(image, tokens), tokens) for merit, tokens in captions)
+        shares = functional.pad(self.guide.usual + self.excess[image], (0, 1))
+        expected = functional.normalize(shares * self.guide.rarity.float(), dim=0)
+        gained = (Found(merit + weight * self._consensus(tokens, expected), tokens) for merit, tokens in captions)
         return sorted(gained, key=lambda found: -found.merit)
 
-    def _consensus(self, image: int, caption: Sequence[int]) -> float:
-        """The cosine of its terms to those that are expected, both weighted by rarity."""
+    def _consensus(self, caption: Sequence[int], expected: Tensor) -> float:
+        """The cosine of its terms to the `expected` unit vector, both weighted by rarity."""
         terms, rarity = self.guide.terms, self.guide.rarity.float()
         own = terms.new_tensor(sorted(terms_of(caption)))
         columns = torch.searchsorted(terms, own)
         columns[terms[columns.clamp(max=len(terms) - 1)] != own] = len(terms)
-        expected = functional.pad(self.guide.usual + self.excess[image], (0, 1)) * rarity
-        return float(functional.normalize(rarity[columns], dim=0) @ functional.normalize(expected, dim=0)[columns])
+        return float(functional.normalize(rarity[columns], dim=0) @ expected[columns])
 
 
 def terms_of(tokens: Sequence[int]) -> set[int]:

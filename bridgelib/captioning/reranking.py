@@ -11,7 +11,7 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 
-BEAMS = 8  # It needs more to choose from than a search keeps by default.
+BEAMS = 8  # It needs this many to choose from, whatever the bundle's own search keeps.
 _MATCH_WEIGHT = 64.0
 
 
