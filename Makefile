@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV := $(CURDIR)/.venv
 READY := .venv/ready
 
@@ -36,7 +36,8 @@ ui: $(READY)
 clean-work:
 	rm -rf .work
 
-$(READY): requirements.txt pyproject.toml
-	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+$(READY): requirements.txt pyproject.toml .python-version
+	@# An environment of another Python is made anew.
+	test "$$($(VENV)/bin/python --version 2>&1)" = "$$($(PYTHON) --version)" || $(PYTHON) -m venv --clear $(VENV)
 	$(VENV)/bin/pip install --quiet --constraint requirements.txt --editable ".[pipeline,serve,onnx,dev]"
 	touch $@

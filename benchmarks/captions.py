@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -16,7 +17,6 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import LoraSettings, TrainSettings
 from bridgelib.captioning.training.captions import train_captioner
-from bridgelib.core.batches import in_batches
 from bridgelib.core.runtime import Runtime, take_over_process
 from bridgelib.data.features.extraction import extract
 from bridgelib.data.features.store import FeatureStore
@@ -43,7 +43,7 @@ def stock_training(bench: Bench, each: int, with_lora: bool = False) -> Work:
     stock, paths, rows = stock_captioner(bench)[0], bench.images(256), bench.texts(256, each)
     weights = [*stock.ours.connector.parameters(), *(with_peft(stock.lm) if with_lora else ())]
     optimizer = torch.optim.AdamW(weights, fused=True)
-    warm_up, *batches = in_batches(random.Random(0).sample(rows, (1 + bench.few(6)) * _STOCK_ROWS), _STOCK_ROWS)
+    warm_up, *batches = batched(random.Random(0).sample(rows, (1 + bench.few(6)) * _STOCK_ROWS), _STOCK_ROWS)
 
     def train(batches: list) -> None:
         for batch in batches:
@@ -99,7 +99,7 @@ def stock_captioning(bench: Bench, beams: int) -> Work:
     (stock, max_tokens), paths = stock_captioner(bench), list(bench.images(bench.few(128)).values())
     stock.caption(paths[:2], beams, max_tokens)
     return Work(
-        lambda: [stock.caption(batch, beams, max_tokens) for batch in in_batches(paths, _STOCK_IMAGES)], len(paths)
+        lambda: [stock.caption(batch, beams, max_tokens) for batch in batched(paths, _STOCK_IMAGES)], len(paths)
     )
 
 
@@ -124,7 +124,7 @@ def _questions(bench: Bench, images: int) -> tuple[list[Path], list[str]]:
 
 def stock_asking(bench: Bench) -> Work:
     (stock, max_tokens), (paths, questions) = stock_captioner(bench), _questions(bench, 16)
-    batches = list(zip(in_batches(paths, _STOCK_IMAGES), in_batches(questions, _STOCK_IMAGES), strict=True))
+    batches = list(zip(batched(paths, _STOCK_IMAGES), batched(questions, _STOCK_IMAGES), strict=True))
     stock.caption(paths[:2], 1, max_tokens, questions[:2])
     return Work(lambda: [stock.caption(images, 1, max_tokens, own) for images, own in batches], len(paths))
 
@@ -173,5 +173,8 @@ CASES = {
     ),
     "beams": Case(
         "captioning, 3 beams", "images", partial(stock_captioning, beams=3), partial(our_captioning, beams=3)
+    ),
+    "beams-8": Case(
+        "captioning, 8 beams", "images", partial(stock_captioning, beams=8), partial(our_captioning, beams=8)
     ),
 }

@@ -22,8 +22,8 @@ from bridgelib.adapter.validation import chosen_setting, fit_with
 from bridgelib.data.demo.digits import write_digits
 
 _SPLITS, _DRAWS, _WRONG_SHARE = 20, 3, 0.05
-_INVERSE_PENALTIES = (1.0, 100.0, 1e4)
-Scores = Iterator[tuple[str, str, float]]  # a row, a column, and one draw's value in percent
+_PENALTIES = (1.0, 0.01, 1e-4)
+type Scores = Iterator[tuple[str, str, float]]  # a row, a column, and one draw's value in percent
 
 
 def transfer(own: ClassSet, sets: Sequence[ClassSet]) -> Scores:
@@ -59,9 +59,9 @@ def hard_cases(own: ClassSet, sets: Sequence[ClassSet]) -> Scores:
     for task in own.unequal(_SPLITS):
         rows, guesses = task.scored.embeddings, {}
         guesses["the head"] = task.fitted().probabilities(rows).argmax(1)
-        for penalty in _INVERSE_PENALTIES:
-            regression = LogisticRegression(C=penalty, class_weight="balanced", max_iter=1000)
-            guesses[f"C={penalty:g}"] = regression.fit(task.shots.embeddings, task.shots.labels).predict(rows)
+        for penalty in _PENALTIES:
+            regression = LogisticRegression(alpha=penalty, class_weight="balanced", max_iter=1000)
+            guesses[f"alpha={penalty:g}"] = regression.fit(task.shots.embeddings, task.shots.labels).predict(rows)
         for title, found in guesses.items():
             yield f"mean recall, {title}", "percent", 100 * balanced_accuracy_score(task.scored.labels, found)
     for draw, task in enumerate(own.all_classes(SHOTS, _DRAWS)):

@@ -5,10 +5,10 @@ import sys
 import timeit
 from collections.abc import Iterator
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 from benchmarks.case import Bench, Case, Work
-from bridgelib.core.batches import in_batches
 
 _BEAMS, _BATCH = 3, 32
 # The least that a classifier on stock transformers must do: its head, and any class names, are left out.
@@ -83,5 +83,5 @@ if __name__ == "__main__":
 
     bundle, *paths = map(Path, sys.argv[1:])
     stock, max_tokens = stock_captioner(Bench(Path(), bundle))
-    for batch in in_batches(paths, _BATCH):
+    for batch in batched(paths, _BATCH):
         print(*stock.caption(batch, _BEAMS, max_tokens), sep="\n")

@@ -13,7 +13,7 @@ from benchmarks.tasks import ClassSet, Task
 from bridgelib.adapter import gate, novelty, pool, taught
 from bridgelib.adapter.head import FewShotHead
 
-Constants = dict[str, Any]  # by their dotted names in bridgelib.adapter
+type Constants = dict[str, Any]  # by their dotted names in bridgelib.adapter
 _DRAWS, _SPLITS = 4, 20
 _POINTS_A_NAT = 5
 

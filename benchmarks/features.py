@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ from bridgelib.captioning.connectors.grid import pixel_shuffle
 from bridgelib.captioning.connectors.start import portal_map
 from bridgelib.captioning.settings import StatisticsSettings
 from bridgelib.captioning.statistics.vision import vision_spectrum
-from bridgelib.core.batches import in_batches
 from bridgelib.core.formats import file_digest
 from bridgelib.core.runtime import take_over_process
 from bridgelib.data.features.extraction import extract
@@ -35,11 +35,11 @@ _LARGE_IMAGES, _LARGE_SIDE, _RANK = 2000, 24, 512
 
 
 def _to_parquet(bench: Bench, encode: Callable[[Sequence[Path]], tuple[np.ndarray, np.ndarray]]) -> Work:
-    paths = list(bench.images(128).values())
+    paths = list(bench.images(max(128, bench.few(128))).values())
 
     def run() -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            for number, batch in enumerate(in_batches(paths, _STOCK_BATCH)):
+            for number, batch in enumerate(batched(paths, _STOCK_BATCH)):
                 patches, pooled = encode(batch)
                 table = pa.table({"patches": [row.tobytes() for row in patches], "pooled": list(pooled)})
                 pq.write_table(table, Path(scratch, f"{number}.parquet"), compression="none")
@@ -75,7 +75,7 @@ def openvino_extraction(bench: Bench) -> Work:
 
 def our_extraction(bench: Bench) -> Work:
     """Loading the encoder's weights is timed too."""
-    runtime, images = take_over_process(bench.settings), bench.images(512)
+    runtime, images = take_over_process(bench.settings), bench.images(max(512, bench.few(512)))
     VisionEncoder(bench.encoder, runtime)
 
     def run() -> None:
@@ -93,7 +93,7 @@ def _large_store(bench: Bench) -> tuple[FeatureStore, list[str]]:
         patches = np.concatenate([real[image].patches.reshape(-1, 768) for image in bench.images(256)])
         folder.mkdir()
         shards: list[dict[str, Any]] = []
-        for members in in_batches(names, 64):
+        for members in batched(names, 64):
             grids = patches[generator.integers(len(patches), size=(len(members), _LARGE_SIDE, _LARGE_SIDE))]
             images = {
                 name: Encoded(grid, grid[0, 0].astype(np.float32)) for name, grid in zip(members, grids, strict=True)

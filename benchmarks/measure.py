@@ -49,7 +49,7 @@ def prepare(bench: Bench, captions: Path | None) -> None:
     prepared = prepare_path(
         "captions",
         captions or draw_scenes(bench.folder / "demo", 0),
-        DataSettings(limit=1000),
+        DataSettings(limit=max(1000, bench.few(512))),
         bench.folder / "unpacked",
     )
     prepared.corpus.save(bench.folder / "corpus")

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,6 @@ from bridgelib.captioning.pretrained import untuned_captioner
 from bridgelib.captioning.recipe import recipe_for
 from bridgelib.captioning.scores import CaptionScores
 from bridgelib.captioning.settings import DecodeSettings
-from bridgelib.core.batches import in_batches
 from bridgelib.core.runtime import take_over_process
 from bridgelib.data.corpus import TextRow
 from bridgelib.data.features.extraction import extract
@@ -64,7 +64,7 @@ class StockSmolVlm:
     @torch.no_grad()
     def caption(self, paths: Sequence[Path]) -> list[str]:
         captions = []
-        for part in in_batches(paths, _STOCK_BATCH):
+        for part in batched(paths, _STOCK_BATCH):
             batch = self.inputs(part, [""] * len(part))
             ids = self.model.generate(**batch, num_beams=DecodeSettings.beams, max_new_tokens=_ANSWER_TOKENS)
             captions += self.processor.batch_decode(ids[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
@@ -83,7 +83,7 @@ def stock_tuning(bench: Bench) -> Work:
     """Its rate does not depend on the number of epochs, so it stops at the steps that the usual recipe takes."""
     stock, paths, rows = StockSmolVlm(bench), bench.images(_TRAIN), bench.texts(_TRAIN, 5)
     optimizer = torch.optim.AdamW(with_peft(stock.model.model.text_model), _STOCK_LR, fused=True)
-    batches = list(in_batches(random.Random(0).sample(rows, _STOCK_STEPS * _STOCK_BATCH), _STOCK_BATCH))
+    batches = list(batched(random.Random(0).sample(rows, _STOCK_STEPS * _STOCK_BATCH), _STOCK_BATCH))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _STOCK_LR, len(batches))
 
     def train() -> None:
@@ -119,7 +119,7 @@ def stock_extraction(bench: Bench) -> Work:
 
     @torch.no_grad()
     def run(paths: Sequence[Path]) -> None:
-        for part in in_batches(paths, _STOCK_BATCH):
+        for part in batched(paths, _STOCK_BATCH):
             stock.model.model.vision_model(
                 stock.inputs(part, [""] * len(part)).pixel_values[:, 0].to(stock.model.dtype)
             )

@@ -17,7 +17,7 @@ import yaml
 from benchmarks import synthetic
 from bridgelib.pipeline.scaffold import create_project
 
-Cost = tuple[float, float]  # seconds and GB
+type Cost = tuple[float, float]  # seconds and GB
 _CAPTIONS_AN_IMAGE, _CLASSES = 5, 20
 
 

@@ -63,7 +63,7 @@ class ClassSet:
     anchors: np.ndarray
 
     @classmethod
-    def encoded(cls, folder: Path, template: str, cache: Path) -> "ClassSet":
+    def encoded(cls, folder: Path, template: str, cache: Path) -> ClassSet:
         if not (kept := cache / f"{folder.name}.npz").exists():
             backbone, runtime = pinned("encoder", "siglip2-224"), Runtime.choose()
             classes = {own.name: images_under(own) for own in sorted(folder.iterdir()) if own.is_dir()}
@@ -101,5 +101,5 @@ class ClassSet:
             own, pool = images[(ranks < shots) & is_base[images.labels]], images[(ranks >= SHOTS) & (ranks < middle)]
             yield Task(own, self.anchors, images[ranks >= middle], pool)
 
-    def strangers(self, sets: Sequence["ClassSet"]) -> np.ndarray:
+    def strangers(self, sets: Sequence[ClassSet]) -> np.ndarray:
         return np.vstack([other.images.embeddings for other in sets if other is not self])

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
+import torch._dynamo  # As it is imported, it looks inside functions that are patched here.
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -59,7 +60,9 @@ class _Kernels(TorchDispatchMode):
             raise Misplaced(f"{operator} does not run on {self.device}")
         result = operator(*args, **kwargs or {})
         if self.device == "mps":
-            uneven = kind is aten._adaptive_avg_pool2d and any(map(int.__mod__, args[0].shape[-2:], args[1]))
+            uneven = kind is aten._adaptive_avg_pool2d and any(
+                map(int.__mod__, args[0].shape[-2:], args[1], strict=True)
+            )
             if uneven or any(tensor.dtype == torch.float64 for tensor in _tensors(result)):
                 raise Misplaced(f"MPS refuses {operator} here")
         for tensor in _tensors(result):
@@ -139,6 +142,7 @@ def simulated(device):
             "torch.cuda.set_device": None,
             "torch.cuda.get_device_properties": card,
             "torch.cuda.is_current_stream_capturing": False,
+            "torch.accelerator.current_accelerator": None,
         },
         "mps": {"torch.backends.mps.is_available": True, "torch.mps.recommended_max_memory": card.total_memory},
     }

@@ -27,7 +27,7 @@ class Anchors:
         templates: Sequence[str],
         encoder: Backbone,
         encode: Callable[[list[str]], np.ndarray],
-    ) -> "Anchors":
+    ) -> Anchors:
         """A class's anchor is the mean direction of its name in each template."""
         texts = encode([template.replace("{}", name) for name in names.values() for template in templates])
         units = texts / np.linalg.norm(texts, axis=1, keepdims=True)
@@ -49,6 +49,6 @@ class Anchors:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Anchors":
+    def load(cls, path: Path) -> Anchors:
         arrays, fields = FORMAT.load_arrays(path)
         return cls(arrays["vectors"], fields["names"], fields["templates"], Backbone(**fields["encoder"]))

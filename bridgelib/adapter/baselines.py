@@ -14,7 +14,7 @@ from bridgelib.adapter.fewshot import Labelled
 from bridgelib.adapter.structured import StructuredAdapter
 
 # Unit embeddings and unit anchors to scores. The anchors start with those of the fit, which each had shots.
-Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _LOGIT_SCALE = 100.0  # that of the papers
 _EPOCHS = 100
 
@@ -40,8 +40,8 @@ def full_matrix(shots: Labelled, anchors: np.ndarray, seed: int, weight_decay: f
     return adapter.fit(shots.embeddings, shots.labels, anchors, epochs=_EPOCHS, lr=1e-3, seed=seed).scores
 
 
-def linear_probe(shots: Labelled, anchors: np.ndarray, seed: int, inverse_penalty: float) -> Scorer:
-    probe = LogisticRegression(C=inverse_penalty, max_iter=1000).fit(shots.embeddings, shots.labels)
+def linear_probe(shots: Labelled, anchors: np.ndarray, seed: int, penalty: float) -> Scorer:
+    probe = LogisticRegression(alpha=penalty, max_iter=1000).fit(shots.embeddings, shots.labels)
     return _with_base_scores(probe.predict_proba, 0.0, apart=True)
 
 
@@ -103,7 +103,7 @@ BASELINES = {
     "zero_shot": Method("Zero-shot", zero_shot),
     "fixed_defaults": Method("Untuned adapter", fixed_defaults),
     "full": Method("Full-matrix adapter", full_matrix, [(0.3,), (3.0,), (0.03,)]),
-    "linear_probe": Method("Linear probe", linear_probe, [(100.0,), (1.0,), (10.0,), (1e3,), (1e4,)], joint=False),
+    "linear_probe": Method("Linear probe", linear_probe, [(0.01,), (1.0,), (0.1,), (1e-3,), (1e-4,)], joint=False),
     "clip_adapter": Method("CLIP-Adapter", clip_adapter, [(0.2,), (0.05,), (0.6,)]),
     "tip_adapter": Method(
         "Tip-Adapter", tip_adapter, list(product((1.0, 0.1, 0.3, 3.0, 10.0, 30.0), (5.5, 2.0, 12.0, 25.0, 50.0)))

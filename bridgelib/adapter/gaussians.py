@@ -44,7 +44,7 @@ class Gaussians:
     counts: np.ndarray  # [classes]
 
     @classmethod
-    def fit(cls, shots: Labelled) -> "Gaussians":
+    def fit(cls, shots: Labelled) -> Gaussians:
         counts, centre = np.bincount(shots.labels), shots.embeddings.mean(0, dtype=np.float64)
         means = (class_sums(shots.embeddings, shots.labels, len(counts)) / counts[:, None]).astype(np.float32)
         residuals = means[shots.labels]

@@ -47,7 +47,7 @@ class FewShotHead:
         seed: int = 0,
         *,
         settings: AdapterSettings | None = None,
-    ) -> "FewShotHead":
+    ) -> FewShotHead:
         """Labels index the anchors. An anchor that no label names is a class without shots."""
         require_whole("seed", seed, 0)
         require_few_classes("anchors", len(matrix("anchors", anchors, None)))
@@ -62,7 +62,7 @@ class FewShotHead:
         embeddings: ArrayLike | None = None,
         labels: ArrayLike = (),
         new_anchors: ArrayLike | None = None,
-    ) -> "FewShotHead":
+    ) -> FewShotHead:
         """A head fitted on this one's shots and these too. Labels index its anchors, and then the new ones."""
         return self.fit(
             np.vstack([self.shots.embeddings, _optional_rows("embeddings", embeddings, self.dim)]),
@@ -116,7 +116,7 @@ class FewShotHead:
         FORMAT.save_arrays(Path(path), *stored(self))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "FewShotHead":
+    def load(cls, path: str | os.PathLike[str]) -> FewShotHead:
         return restored(cls, *FORMAT.load_arrays(Path(path)))
 
     def _log_probabilities(self, rows: np.ndarray, later: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Scale:
     deviation: float
 
     @classmethod
-    def of(cls, values: np.ndarray, usual: "Scale") -> "Scale":
+    def of(cls, values: np.ndarray, usual: Scale) -> Scale:
         """With few values, it stays near the usual one."""
         weight = len(values) + _WEIGHT_OF_THE_USUAL
         mean = (values.sum() + _WEIGHT_OF_THE_USUAL * usual.mean) / weight
@@ -60,7 +60,7 @@ class Novelty:
     threshold: float = _NORMAL_QUANTILE
 
     @classmethod
-    def fit(cls, gaussians: Gaussians, shots: Labelled, sample: Labelled, sharpness: float) -> "Novelty":
+    def fit(cls, gaussians: Gaussians, shots: Labelled, sample: Labelled, sharpness: float) -> Novelty:
         """The scales are measured on `sample`, some of the shots."""
         spreads, position = _spreads(gaussians, shots), gaussians.left_out(sample)
         distances, is_own = position.distances, sample.labels[:, None] == np.arange(len(spreads))

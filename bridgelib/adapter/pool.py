@@ -49,7 +49,7 @@ class Pool:
     temperature: float = 1.0
 
     @classmethod
-    def fit(cls, shots: Labelled, pool: np.ndarray, prior: np.ndarray, membership: Membership) -> "Pool":
+    def fit(cls, shots: Labelled, pool: np.ndarray, prior: np.ndarray, membership: Membership) -> Pool:
         """`prior` has the pool's log probabilities from the shots and the names alone."""
         classes, belongs, size = prior.shape[1], membership.weights, float(membership.weights.sum())
         everything = np.vstack([shots.embeddings, pool])

@@ -22,7 +22,7 @@ class Predictions:
     known: np.ndarray  # whether the image's own class has shots
 
     @classmethod
-    def of(cls, head: FewShotHead, images: Labelled) -> "Predictions":
+    def of(cls, head: FewShotHead, images: Labelled) -> Predictions:
         pieces = (head.probabilities(images.embeddings[part]) for part in parts(len(images.labels), len(head.anchors)))
         guesses, scores = map(np.concatenate, zip(*((own.argmax(1), own.max(1)) for own in pieces), strict=True))
         novelty, known = head.novelty(images.embeddings), head.counts[images.labels] > 0

@@ -1,15 +1,14 @@
 """Nested dataclasses as the arrays and fields of one file. Their fields' names are part of that file's format."""
 
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
 from bridgelib.adapter.structured import StructuredAdapter
 from bridgelib.core.formats import Fields
 
-Arrays = dict[str, np.ndarray]
-Model = TypeVar("Model")
+type Arrays = dict[str, np.ndarray]
 
 
 def stored(model: Any) -> tuple[Arrays, Fields]:
@@ -28,7 +27,7 @@ def stored(model: Any) -> tuple[Arrays, Fields]:
     return arrays, plain
 
 
-def restored(kind: type[Model], arrays: Arrays, plain: Fields) -> Model:
+def restored[Model](kind: type[Model], arrays: Arrays, plain: Fields) -> Model:
     if issubclass(kind, StructuredAdapter):
         return kind.restored(arrays, plain)  # type: ignore[return-value]
     values: Fields = {}

@@ -24,7 +24,7 @@ class Membership(NamedTuple):
     trust: float  # from 0 to 1
 
     @classmethod
-    def of(cls, taught: Taught, shots: np.ndarray, pool: np.ndarray, anchors: np.ndarray) -> "Membership":
+    def of(cls, taught: Taught, shots: np.ndarray, pool: np.ndarray, anchors: np.ndarray) -> Membership:
         """A stranger is further from the shots than their classes are from each other, and fits no name."""
         position = taught.gaussians.position(taught.gaussians.whitening(pool))
         best, lead = (

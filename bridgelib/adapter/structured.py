@@ -50,7 +50,7 @@ class StructuredAdapter:
         lr: float = 0.01,
         init_temp: float = 0.07,
         seed: int = 0,
-    ) -> "StructuredAdapter":
+    ) -> StructuredAdapter:
         """Minimise cross-entropy, from the identity. Labels index the anchors. A failed call changes nothing."""
         shots = checked_shots(embeddings, labels, anchors, self.dim)
         require_whole("epochs", epochs, 1)
@@ -82,7 +82,7 @@ class StructuredAdapter:
     @classmethod
     def tuned(
         cls, embeddings: ArrayLike, labels: ArrayLike, anchors: ArrayLike, *, seed: int = 0, rank: int | None = None
-    ) -> "StructuredAdapter":
+    ) -> StructuredAdapter:
         """A fitted adapter whose settings are chosen from these shots alone, for unseen images and unseen classes.
 
         Its rank is the number of anchors, unless `rank` is lower.
@@ -96,7 +96,7 @@ class StructuredAdapter:
     @classmethod
     def of_factors(
         cls, u: np.ndarray, v: np.ndarray, temperature: float, tuning: dict[str, float]
-    ) -> "StructuredAdapter":
+    ) -> StructuredAdapter:
         """From a closed-form fit, which leaves diag at zero."""
         adapter = cls(len(u), rank=u.shape[1])
         adapter.weights = {"diag": np.zeros(len(u), np.float32), "U": u.astype(np.float32), "V": v.astype(np.float32)}
@@ -131,7 +131,7 @@ class StructuredAdapter:
         FORMAT.save_arrays(Path(path), *self.stored())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "StructuredAdapter":
+    def load(cls, path: str | os.PathLike[str]) -> StructuredAdapter:
         weights, fields = FORMAT.load_arrays(Path(path))
         adapter = cls.restored(weights, fields)
         shapes = {name: weight.shape for name, weight in weights.items() if np.isfinite(weight).all()}
@@ -146,7 +146,7 @@ class StructuredAdapter:
         return self.weights, {"shape": shape, "temperature": self.temperature, "tuning": self.tuning}
 
     @classmethod
-    def restored(cls, weights: dict[str, np.ndarray], fields: Fields) -> "StructuredAdapter":
+    def restored(cls, weights: dict[str, np.ndarray], fields: Fields) -> StructuredAdapter:
         adapter = cls(**fields["shape"])
         adapter.weights, adapter.temperature, adapter.tuning = weights, fields["temperature"], fields["tuning"]
         return adapter

@@ -32,7 +32,7 @@ class Mix(NamedTuple):
 MIX = Mix(zero_shot=0.3, adapter=34.0, gaussians=1.5)  # chosen by benchmarks/constants.py
 
 # Rows of the shots, to the adapter's scores at each from a fit without it.
-HeldOutScores = Callable[[np.ndarray], np.ndarray]
+type HeldOutScores = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Taught:
     @classmethod
     def fit(
         cls, shots: Labelled, anchors: np.ndarray, settings: AdapterSettings, seed: int
-    ) -> tuple["Taught", Callable[[np.ndarray], np.ndarray]]:
+    ) -> tuple[Taught, Callable[[np.ndarray], np.ndarray]]:
         """The model, and a function from rows of the shots to their logits when each is held out.
 
         Both number the classes that have shots from 0. Only a shot whose class has another can be held out.

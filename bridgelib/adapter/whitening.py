@@ -17,7 +17,7 @@ class Whitening:
     ridge: float
 
     @classmethod
-    def fit(cls, centre: np.ndarray, residuals: np.ndarray, shrinkage: float) -> "Whitening":
+    def fit(cls, centre: np.ndarray, residuals: np.ndarray, shrinkage: float) -> Whitening:
         """The ridge that is added to the scatter's eigenvalues is `shrinkage` times their sum."""
         spectrum, axes = principal_axes(residuals)
         ridge = float(shrinkage * spectrum.sum()) + _LEAST_RIDGE

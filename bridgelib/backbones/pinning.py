@@ -28,7 +28,7 @@ class Backbone:
     revision: str
 
     @classmethod
-    def pin(cls, name: str, revision: str | None = None) -> "Backbone":
+    def pin(cls, name: str, revision: str | None = None) -> Backbone:
         """Fix a folder, or a hub id at `revision` (by default its newest), downloading it if need be."""
         folder = Path(name).expanduser()
         if folder.is_dir():
@@ -36,7 +36,7 @@ class Backbone:
         return cls(name, _download(name, revision).name)
 
     @classmethod
-    def load(cls, path: Path) -> "Backbone":
+    def load(cls, path: Path) -> Backbone:
         return cls(**FORMAT.load_json(path))
 
     def save(self, path: Path) -> None:

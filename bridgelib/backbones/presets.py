@@ -32,7 +32,7 @@ BUILT_IN = {
     },
     "init": {"smolvlm-256m": Preset("HuggingFaceTB/SmolVLM-256M-Instruct", "d039ab0d4b9311b617e8ffec1d06c8464364aeb3")},
 }
-Presets = dict[str, dict[str, Preset]]  # by group and name
+type Presets = dict[str, dict[str, Preset]]  # by group and name
 
 
 def preset_named(presets: Presets, group: str, name: str) -> Preset:

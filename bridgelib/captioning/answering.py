@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language.budget import images_at_once
@@ -13,7 +12,6 @@ from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.core.memory import if_out_of_memory
 
-Image = TypeVar("Image")
 _QUESTIONS_AN_IMAGE = 4  # A batch has room for this many, on average.
 
 
@@ -21,7 +19,7 @@ def batch_size(model: CaptionModel, decode: DecodeSettings) -> int:
     return decode.batch_size or images_at_once(model.lm)
 
 
-def question_batches(
+def question_batches[Image](
     asked: Iterable[tuple[Image, Sequence[Question]]], size: int
 ) -> Iterator[list[tuple[Image, Question]]]:
     """Of up to `size` images, in order. An image's questions stay together where they fit."""

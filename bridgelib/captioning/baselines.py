@@ -38,7 +38,7 @@ def blind_answers(train: Sequence[TextRow], questions: Sequence[str]) -> list[st
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.svm import LinearSVC
 
-    train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]]
+    train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS].tolist()]
     common = dict(Counter(row.text for row in train).most_common(_MOST_ANSWERS))
     rows = [row for row in train if row.text in common]
     if len(common) < 2 or len({row.question for row in rows}) < 2:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +57,7 @@ class CaptionSet:
     @classmethod
     def train_and_val(
         cls, model: CaptionModel, store: FeatureStore, corpus: Corpus, max_tokens: int | None
-    ) -> tuple["CaptionSet", "CaptionSet"]:
+    ) -> tuple[CaptionSet, CaptionSet]:
         """A sample of val is enough to choose among epochs."""
         train, val = corpus.texts_of("train"), sample_of(corpus.texts_of("val"), VAL_IMAGES)
         return cls(model, store, train, max_tokens), cls(model, store, val, max_tokens)
@@ -111,20 +112,15 @@ class CaptionSet:
         logits = (model.logits(self._inputs(members), low=False) for members in sample)
         return Shortlist(head, used, torch.stack([own.softmax(-1).float().sum(0) for own in logits]).sum(0))
 
-    def losses(
-        self,
-        members: Sequence[int],
-        *,
-        low: bool,
-        shown: Sequence[str] | None = None,
-        shortlist: Shortlist | None = None,
-        dropout: Dropout | None = None,
-        clip: float | None = None,
-    ) -> Tensor:
+    def losses(self, members: Sequence[int], *, low: bool, shown: Sequence[str] | None = None) -> Tensor:
         """`shown` names, for every example of the set, an image to show in place of its own."""
-        images, turns = self._inputs(members, shown)
-        images = list(map(dropout, images, members)) if dropout else images
-        return self.model.losses(images, turns, low=low, shortlist=shortlist, clip=clip)
+        return self.model.losses(*self._inputs(members, shown), low=low)
+
+    def training_loss(self, members: Sequence[int], dropout: Dropout | None = None, **options: Any) -> Tensor:
+        """`options` are those of the model's `training_loss`."""
+        images, turns = self._inputs(members)
+        images = list(map(dropout, images, members, strict=True)) if dropout else images
+        return self.model.training_loss((images, turns), **options)
 
     def summed_losses(self, *, low: bool, shown: Sequence[str] | None = None) -> np.ndarray:
         """Each example's nats, summed over its answers."""

@@ -51,7 +51,7 @@ def _search(
     room = context - longest + 1 if context else model.longest_answer
     max_tokens = settings.max_tokens or max(1, min(model.longest_answer, room))
     new_places = [len(own) * settings.beams * max_tokens for _, own in groups]
-    runner = model.decoder(longest + max_tokens - 1, max(map(add, new_places, (row for _, row in shapes))))
+    runner = model.decoder(longest + max_tokens - 1, max(map(add, new_places, (row for _, row in shapes), strict=True)))
     # Equal lengths need no padding, which recurrent and convolutional layers would read.
     for batch in _of_like_length(groups, _LEAST_FILL) if runner.decodes_trees else _of_like_length(apart(groups), 1):
         asked = [(pooled[id(prefix)], turn) for prefix, own in batch for turn in own]
@@ -73,7 +73,8 @@ def _advice(model: CaptionModel, asked: Sequence[tuple[np.ndarray, Turn]], stren
     strengths = [strength * model.prompter.is_caption(turn.prompt) for _, turn in asked]
     if not (model.guide and any(strengths)):
         return None
-    pooled = torch.tensor(np.stack([image for image, _ in asked]), device=model.lm.runtime.device)
+    # On the CPU, because ranking takes many small steps, which would each wait for a GPU.
+    pooled = torch.tensor(np.stack([image for image, _ in asked]))
     return model.guide.advice(pooled, pooled.new_tensor(strengths))
 
 

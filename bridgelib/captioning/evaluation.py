@@ -25,9 +25,9 @@ from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.demo.scenes import figures_named
 from bridgelib.data.features.store import FeatureStore
 
-Item = tuple[str, Question]  # an image and what is asked about it
-Answers = Mapping[Item, str]
-References = Mapping[Item, list[str]]
+type Item = tuple[str, Question]  # an image and what is asked about it
+type Answers = Mapping[Item, str]
+type References = Mapping[Item, list[str]]
 _IMAGES_WITH_WORDS, _IMAGES_IN_OTHER_MODE = 2, 128
 
 

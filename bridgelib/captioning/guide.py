@@ -32,7 +32,7 @@ class Guide(NamedTuple):
     nats: Tensor  # what a share of one counts for
 
     @classmethod
-    def fit(cls, pooled: Tensor, captions: Sequence[Sequence[Sequence[int]]], loss: float) -> "Guide | None":
+    def fit(cls, pooled: Tensor, captions: Sequence[Sequence[Sequence[int]]], loss: float) -> Guide | None:
         """By ridge regression. `captions` has each image's, as tokens without the end token. None if no token recurs.
 
         A share of one counts as much as the captioner's `loss`: a model that is sure of its words needs no guide.
@@ -57,7 +57,7 @@ class Guide(NamedTuple):
             nats=torch.tensor(min(loss, _MOST_NATS)),
         )
 
-    def advice(self, pooled: Tensor, strengths: Tensor) -> "Advice":
+    def advice(self, pooled: Tensor, strengths: Tensor) -> Advice:
         """For each image, [images, width], at its own strength, [images]."""
         guide = Guide(*(part.to(pooled.device) for part in self))
         excess = (functional.normalize(pooled.float()) - guide.centre.float()) @ guide.weight.float()

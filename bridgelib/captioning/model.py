@@ -35,10 +35,11 @@ from bridgelib.captioning.loss import token_losses
 from bridgelib.captioning.reranking import Reranker
 from bridgelib.captioning.settings import PromptSettings
 from bridgelib.captioning.training.clipping import with_clipped_gradients
+from bridgelib.captioning.training.graphs import LossGraphs
 from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
 
-Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
-Batch = tuple[Sequence[Encoded], Sequence[Sequence[Turn]]]  # images, and each one's turns
+type Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
+type Batch = tuple[Sequence[Encoded], Sequence[Sequence[Turn]]]  # images, and each one's turns
 _ROW_STEP = 64  # Rows are probed at multiples of this, so that a slightly longer one needs no new probe.
 _PROBING = Lock()  # Workers wait for one probe, and do not each make their own.
 
@@ -60,7 +61,7 @@ class CaptionModel(nn.Module):
         self._forget_runners()
 
     @classmethod
-    def start(cls, connector: PairedConnector, lm: LanguageModel, settings: PromptSettings) -> "CaptionModel":
+    def start(cls, connector: PairedConnector, lm: LanguageModel, settings: PromptSettings) -> CaptionModel:
         model = cls(connector, lm, Prompter.of(lm.description, settings))
         model.learn_prompt(settings.learned)
         return model
@@ -85,10 +86,11 @@ class CaptionModel(nn.Module):
             GUIDE_FORMAT.save_arrays(folder / GUIDE_FILE, arrays, {})
 
     @classmethod
-    def load(cls, folder: Path, lm: LanguageModel) -> "CaptionModel":
-        """If the folder holds LoRA, `lm` is changed."""
+    def load(cls, folder: Path, lm: LanguageModel, connector: PairedConnector | None = None) -> CaptionModel:
+        """If the folder holds LoRA, `lm` is changed. `connector` is the folder's, if that was read already."""
         arrays, fields = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)
-        model = cls(PairedConnector.load(folder / CONNECTOR_FILE), lm, Prompter.restored(lm.tokenizer, fields))
+        connector = connector or PairedConnector.load(folder / CONNECTOR_FILE)
+        model = cls(connector, lm, Prompter.restored(lm.tokenizer, fields))
         model.offsets.data.copy_(torch.tensor(arrays["offsets"]))
         model.longest_answer, model.knows_captions = fields["longest_answer"], fields["knows_captions"]
         if fields["lora"]:
@@ -118,16 +120,14 @@ class CaptionModel(nn.Module):
     def decoder(self, sequence: int, row: int = 0) -> Runner:
         return self._runner(fastest_decoder, sequence, -(-row // _ROW_STEP) * _ROW_STEP)
 
-    def logits(
-        self, batch: Batch, *, low: bool, shortlist: Shortlist | None = None, clip: float | None = None
-    ) -> Tensor:
-        """For each answer token, in order. `clip` limits the gradients of the images' tokens."""
-        scorer, rows = self._scorer_and_rows(batch, low=low, clip=clip)
-        return (self._trainer if self._trainer and torch.is_grad_enabled() else scorer).logits(rows, None, shortlist)
+    def logits(self, batch: Batch, *, low: bool, shortlist: Shortlist | None = None) -> Tensor:
+        """For each answer token, in order."""
+        scorer, rows = self._scorer_and_rows(batch, low=low)
+        return scorer.logits(rows, None, shortlist)
 
     @contextmanager
     def compiled(self, sample: Batch, check: Batch) -> Iterator[None]:
-        """Within the block, gradients come from a compiled twin, where that works."""
+        """Within the block, `training_loss` comes from a compiled twin, where that works."""
         with torch.no_grad():
             (_, calibration), (scorer, trial) = map(self._scorer_and_rows, (sample, check))
         with compiled_scorer(self._twins, scorer, calibration, trial) as self._trainer:
@@ -136,19 +136,25 @@ class CaptionModel(nn.Module):
             finally:
                 self._trainer = None
 
-    def losses(
+    def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
+        """Nats for each answer token."""
+        return token_losses(self.logits((images, turns), low=low), self._targets(turns))
+
+    def training_loss(
         self,
-        images: Sequence[Encoded],
-        turns: Sequence[Sequence[Turn]],
+        batch: Batch,
         *,
-        low: bool = False,
+        low: bool,
         shortlist: Shortlist | None = None,
         clip: float | None = None,
+        graphs: LossGraphs | None = None,
     ) -> Tensor:
-        """Nats for each answer token. With a `shortlist`, only the tokens on it compete."""
-        logits = self.logits((images, turns), low=low, shortlist=shortlist, clip=clip)
-        targets = torch.tensor([token for own in turns for turn in own for token in turn.answer], device=logits.device)
-        return token_losses(logits, shortlist.columns(targets) if shortlist else targets)
+        """Their sum. With a `shortlist`, only the tokens on it compete. `clip` limits the images' tokens' gradients."""
+        (scorer, rows), targets = self._scorer_and_rows(batch, low=low, clip=clip), self._targets(batch[1])
+        targets = shortlist.columns(targets) if shortlist else targets
+        if graphs and graphs.serve(scorer, rows):
+            return graphs.loss(scorer, rows, shortlist, targets)
+        return token_losses((self._trainer or scorer).logits(rows, None, shortlist), targets).sum()
 
     @cached_property
     def reranker(self) -> Reranker:
@@ -175,6 +181,11 @@ class CaptionModel(nn.Module):
         wanted = torch.tensor([row * embeds.shape[1] + place for row, place in places], device=embeds.device)
         return Rows(embeds, visibility(trees).to(embeds.device), wanted)
 
+    def _targets(self, turns: Sequence[Sequence[Turn]]) -> Tensor:
+        return torch.tensor(
+            [token for own in turns for turn in own for token in turn.answer], device=self.offsets.device
+        )
+
     def _scorer_and_rows(self, batch: Batch, *, low: bool = False, clip: float | None = None) -> tuple[Runner, Rows]:
         images, turns = batch
         groups: list[Group] = list(zip(self.image_prefixes(images, low, clip), turns, strict=True))
@@ -185,7 +196,7 @@ class CaptionModel(nn.Module):
         """Longer lengths than before are probed again."""
         with _PROBING:
             runner, probed = self._runners.get(fastest, (None, lengths))
-            if runner is None or (lengths := tuple(map(max, lengths, probed))) != probed:
+            if runner is None or (lengths := tuple(map(max, lengths, probed, strict=True))) != probed:
                 self._runners[fastest] = (runner := fastest(self._twins, *lengths), lengths)
         return runner
 

@@ -9,7 +9,7 @@ from bridgelib.captioning.settings import AUTO
 from bridgelib.core.errors import BridgeError
 from bridgelib.data.corpus import TextRow
 
-Recipe = dict[str, Any]  # by dotted key; a key that it lacks has its dataclass's default
+type Recipe = dict[str, Any]  # by dotted key; a key that it lacks has its dataclass's default
 
 # docs/results.md has what these score.
 _LORA_ALONE = {"train.epochs": 0, "lora.epochs": 2, "lora.lr": 1e-3, "train.batch_size": 4}

@@ -9,8 +9,8 @@ import numpy as np
 
 from bridgelib.backbones.language.words import words
 
-Words = Sequence[str]
-References = Sequence[Sequence[str]]  # each image's
+type Words = Sequence[str]
+type References = Sequence[Sequence[str]]  # each image's
 Grams = Counter[tuple[str, ...]]
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA, _CIDER_SIGMA = 1.2, 6.0
@@ -25,7 +25,7 @@ class CaptionScores:
     cider: np.ndarray
 
     @classmethod
-    def of(cls, candidates: Sequence[str], references: References, corpus: References | None = None) -> "CaptionScores":
+    def of(cls, candidates: Sequence[str], references: References, corpus: References | None = None) -> CaptionScores:
         """CIDEr weighs a phrase by its rarity in `corpus`, which is by default the references themselves."""
         pairs = [(words(said), [words(text) for text in own]) for said, own in zip(candidates, references, strict=True)]
         corpus = corpus or references

@@ -51,6 +51,7 @@ def beam_search(
 ) -> list[list[Found]]:
     """Up to `beams` answers to each prefix, the best first."""
     count, device = len(decoding.logits), decoding.logits.device
+    hints = Hints(*(part.to(device) for part in hints)) if hints else None
     answers: list[list[Found]] = [[] for _ in range(count)]
     finished = torch.full((count, beams), -torch.inf, device=device)  # the merits of each prefix's best answers
     still_open = torch.arange(count, device=device)

@@ -13,7 +13,7 @@ from bridgelib.backbones.language.tree import TokenTree
 from bridgelib.captioning.settings import PromptSettings
 from bridgelib.core.errors import BridgeError
 
-History = tuple[tuple[str, str], ...]  # the questions and answers that came before
+type History = tuple[tuple[str, str], ...]  # the questions and answers that came before
 _TEXT_TOKENS_IN_A_ROW = 512  # Attention's cost grows with the square of a row's length.
 
 
@@ -54,14 +54,14 @@ class Prompter:
     text: str  # the question for rows that have none
 
     @classmethod
-    def of(cls, lm: Description, settings: PromptSettings) -> "Prompter":
+    def of(cls, lm: Description, settings: PromptSettings) -> Prompter:
         chat = settings.chat_template or bool(lm.markers)
         return cls(
             lm.tokenizer, Template.of(lm.tokenizer, chat=chat, stops=lm.stops, markers=lm.markers), settings.text
         )
 
     @classmethod
-    def restored(cls, tokenizer: Any, fields: dict[str, Any]) -> "Prompter":
+    def restored(cls, tokenizer: Any, fields: dict[str, Any]) -> Prompter:
         template = Template.of(tokenizer, chat=False)
         stored = fields["template"]
         if "earlier_cue" not in stored and stored["cue"] != template.cue:  # Version 1 did not store how a turn follows.

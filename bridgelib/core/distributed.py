@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from bridgelib.core.errors import BridgeError, first_line
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -22,11 +20,11 @@ class Ranks:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """Each item goes to exactly one rank. A rank may get none."""
         return items[self.rank :: self.world_size]
 
-    def all_gather(self, item: Item) -> list[Item]:
+    def all_gather[Item](self, item: Item) -> list[Item]:
         """Each rank's item, in the order of the ranks."""
         items = [item] * self.world_size
         if self.world_size > 1:

@@ -97,7 +97,7 @@ class Files:
             with os.scandir(folder) as entries:
                 shown = (entry for entry in entries if not is_clutter(entry.name) and entry.path not in self._hidden)
                 return dict(sorted((entry.name, _leads_to_folder(entry)) for entry in shown))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
 
 
@@ -109,7 +109,7 @@ def _state(path: str) -> str:
     """The change time is in it, because a copy can keep the size and the modification time of what it replaces."""
     try:
         found = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return ""
     if not stat.S_ISREG(found.st_mode):
         return _FOLDER if stat.S_ISDIR(found.st_mode) else ""

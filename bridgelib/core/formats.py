@@ -20,7 +20,7 @@ METADATA_KEY = "bridgelib"
 OFF = "off"  # the format of a pipeline's output that holds nothing, because its stage had nothing to do
 RESTORE = "Copy it again from where it was made, or restore it with `dvc checkout --force`."
 
-Fields = dict[str, Any]
+type Fields = dict[str, Any]
 
 
 class DamagedFile(BridgeError):
@@ -103,7 +103,7 @@ class Format:
         with self._reading(path):
             return self.unstamp(path, json.loads(path.read_bytes()))
 
-    def save_arrays(self, path: Path, arrays: Mapping[str, "np.ndarray"], fields: Mapping[str, Any]) -> None:
+    def save_arrays(self, path: Path, arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> None:
         import numpy as np
         import safetensors.numpy
 
@@ -112,7 +112,7 @@ class Format:
         stamped["sha256"] = _content_digest(in_row_order, stamped)
         write_bytes(path, safetensors.numpy.save(in_row_order, {METADATA_KEY: json.dumps(stamped)}))
 
-    def load_arrays(self, path: Path) -> tuple[dict[str, "np.ndarray"], Fields]:
+    def load_arrays(self, path: Path) -> tuple[dict[str, np.ndarray], Fields]:
         import safetensors
 
         with self._reading(path, safetensors.SafetensorError), safetensors.safe_open(path, "numpy") as file:
@@ -134,7 +134,7 @@ class Format:
             raise DamagedFile(f"Cannot read the {self.name} file {path}: {first_line(error)}") from error
 
 
-def _content_digest(arrays: Mapping[str, "np.ndarray"], fields: Fields) -> str:
+def _content_digest(arrays: Mapping[str, np.ndarray], fields: Fields) -> str:
     parts = {
         name: [one.dtype.str, one.shape, hashlib.sha256(one.tobytes()).hexdigest()] for name, one in arrays.items()
     }

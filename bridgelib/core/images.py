@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from bridgelib.core.errors import BridgeError, first_line
 from bridgelib.core.memory import release_freed_memory
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image
+type ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif", ".heic", ".heif", ".ppm",
@@ -160,7 +160,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         # Without the cache of the last pixel, threads can share a transform.
         target, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
         return ImageCms.buildTransform(given, target, mode, "RGBA" if mode == "RGBA" else "RGB", flags=flags)
-    except (ImageCms.PyCMSError, OSError):
+    except ImageCms.PyCMSError, OSError:
         return None
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from bridgelib.core.int8 import Int8Linear, smoothing
 
-Product = Callable[[Tensor], Tensor]
+type LinearMap = Callable[[Tensor], Tensor]
 
 
 def has_onednn(matrix: Tensor) -> bool:
@@ -49,11 +49,11 @@ class FrozenLinear:
         stream += self(inputs)
 
     @cached_property
-    def transposed(self) -> Product:
+    def transposed(self) -> LinearMap:
         """x W, which carries a gradient back."""
         return (Int8Linear if self._int8_gradients else FrozenLinear)(self._weight.to_dense().T.contiguous())
 
-    def in_int8(self, largest: Tensor) -> "RoundedLinear":
+    def in_int8(self, largest: Tensor) -> RoundedLinear:
         """`largest` is each input channel's largest size in a sample."""
         return RoundedLinear(self._weight.to_dense(), self._bias, largest, self.transposed)
 
@@ -63,7 +63,7 @@ class RoundedLinear:
 
     dtype = torch.bfloat16
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, largest: Tensor, transposed: Product) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, largest: Tensor, transposed: LinearMap) -> None:
         divisors = smoothing(largest, weight.float())
         self._factors, self._product, self._transposed = 1 / divisors, Int8Linear(weight * divisors, bias), transposed
 
@@ -76,7 +76,7 @@ class RoundedLinear:
 
 class _PackedProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, product: Product, transposed: Product) -> Tensor:
+    def forward(context: Any, inputs: Tensor, product: LinearMap, transposed: LinearMap) -> Tensor:
         context.transposed = transposed
         return product(inputs)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 import torch
+import torch.utils.deterministic
 
 from bridgelib.core.devices import find_device, has_bf16, has_int8
 from bridgelib.core.distributed import ALONE, Ranks
@@ -26,7 +27,7 @@ class Runtime:
     ranks: Ranks = ALONE
 
     @classmethod
-    def choose(cls, settings: RuntimeSettings | None = None) -> "Runtime":
+    def choose(cls, settings: RuntimeSettings | None = None) -> Runtime:
         settings = settings or RuntimeSettings()
         device = find_device(settings.device)
         best = "int8" if has_int8(device) else "bf16" if has_bf16(device) else "fp32"
@@ -75,6 +76,8 @@ def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = AL
     if runtime.device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+        # That would also launch a kernel to fill each new tensor.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     return runtime
 
 

@@ -3,19 +3,15 @@
 Threads that share one piece wait for each other after every operation, and most of a small model's are short.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice
 from threading import Barrier
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _WORKERS = 2
 
 
@@ -23,19 +19,16 @@ def worker_count(device: torch.device) -> int:
     return _WORKERS if device.type == "cpu" and torch.get_num_threads() % _WORKERS == 0 else 1
 
 
-def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], device: torch.device) -> Iterator[Result]:
+def side_by_side[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], device: torch.device
+) -> Iterator[Result]:
     """As `map`. `work` may get a thread of its own, so it must set torch's grad mode and autocast itself."""
     remaining = iter(items)
     first = list(islice(remaining, worker_count(device)))
     if len(first) < _WORKERS:  # A lone piece is quickest on all the threads.
         yield from map(work, chain(first, remaining))
         return
-    pool, under_way = _pool(torch.get_num_threads()), deque[Future[Result]]()
-    for item in chain(first, remaining):
-        under_way.append(pool.submit(work, item))
-        if len(under_way) > _WORKERS:
-            yield under_way.popleft().result()
-    yield from (future.result() for future in under_way)
+    yield from _pool(torch.get_num_threads()).map(work, chain(first, remaining), buffersize=_WORKERS)
 
 
 @contextmanager

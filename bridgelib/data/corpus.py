@@ -48,10 +48,10 @@ class Corpus:
         FORMAT.save_json(folder / DIGEST_FILE, {"digest": self.digest(), "demo": self.notes["demo"]})
 
     @classmethod
-    def load(cls, folder: Path) -> "Corpus":
+    def load(cls, folder: Path) -> Corpus:
         notes, columns = FORMAT.load_json(folder / NOTES_FILE), _columns(folder / TEXTS_FILE)
         histories = (tuple(map(tuple, json.loads(text))) for text in columns.get("history", repeat("[]")))
-        texts = map(TextRow, *(columns[name] for name in _TEXT_COLUMNS), histories)
+        texts = map(TextRow, *(columns[name] for name in _TEXT_COLUMNS), histories, strict=False)
         return cls(load_images(folder), list(texts), notes, columns.get("split"))
 
     def texts_of(self, split: str) -> list[TextRow]:
@@ -71,7 +71,7 @@ class Corpus:
 
 def load_images(folder: Path) -> list[ImageRow]:
     """For work that must not depend on the texts."""
-    return list(map(ImageRow, *_columns(folder / IMAGES_FILE).values()))
+    return list(map(ImageRow, *_columns(folder / IMAGES_FILE).values(), strict=True))
 
 
 def image_paths(images: Sequence[ImageRow], root: Path, unlabelled: Mapping[str, str]) -> dict[str, Path]:

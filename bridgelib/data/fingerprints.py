@@ -48,20 +48,20 @@ class Fingerprints:
     complete: bool = True  # False if the model also learned from images that were not recorded
 
     @classmethod
-    def of(cls, images: Iterable[ImageRow]) -> "Fingerprints":
+    def of(cls, images: Iterable[ImageRow]) -> Fingerprints:
         return cls(np.unique(_rows(images), axis=0))
 
     @classmethod
-    def of_sources(cls, sources: Iterable[ImageSource]) -> "Fingerprints":
+    def of_sources(cls, sources: Iterable[ImageSource]) -> Fingerprints:
         """Of images that are in no corpus."""
         return cls.of(ImageRow(_file_hash(one), "", "train", perceptual_hash(thumbnail(one))) for one in sources)
 
     @classmethod
-    def unknown(cls) -> "Fingerprints":
+    def unknown(cls) -> Fingerprints:
         return cls(_rows([]), complete=False)
 
     @classmethod
-    def load(cls, bundle: Path) -> "Fingerprints":
+    def load(cls, bundle: Path) -> Fingerprints:
         """A bundle from 0.1.0 has none."""
         if not (bundle / FILE).exists():
             return cls.unknown()
@@ -71,7 +71,7 @@ class Fingerprints:
     def save(self, bundle: Path) -> None:
         FORMAT.save_arrays(bundle / FILE, {"images": self.rows}, {"complete": self.complete})
 
-    def __or__(self, other: "Fingerprints") -> "Fingerprints":
+    def __or__(self, other: Fingerprints) -> Fingerprints:
         return Fingerprints(np.unique(np.vstack([self.rows, other.rows]), axis=0), self.complete and other.complete)
 
     def find(self, images: Sequence[ImageRow]) -> dict[str, str]:

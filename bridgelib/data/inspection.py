@@ -45,7 +45,7 @@ def _value(key: str, text: str, kind: Any) -> Any:
         if kind is bool:
             return {"true": True, "false": False}[text.lower()]
         return int(text) if isinstance(0, kind) else text[1:-1] if text[:1] + text[-1:] in ("''", '""') else text
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise BridgeError(
             f'{key} is "{text}"; expected {"true or false" if kind is bool else "a whole number"}.'
         ) from None

@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r"(?:\w+://[^/]*)?/data/local-files/\?d=|\w+://[^/]*")  # 
 _UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
 _WHOLE = 1000  # the agreement of a folder whose path ends with all of the written one
 
-Matches = dict[str, list[str]]  # for one name: each folder that has it, and the files there that it could mean
+type Matches = dict[str, list[str]]  # for one name: each folder that has it, and the files there that it could mean
 
 
 class Index:
@@ -185,7 +185,7 @@ def _agreement(written: str, folder: str, home: str, anywhere: bool) -> int:
         return _WHOLE
     if folder == os.path.normpath(os.path.join(home, written)):
         return _WHOLE + 1
-    shared = len(list(takewhile(bool, map(str.__eq__, ours, theirs))))
+    shared = len(list(takewhile(bool, map(str.__eq__, ours, theirs, strict=False))))
     if shared:
         return _WHOLE if shared == len(ours) else shared
     splits = {split_named(ours[0]), split_named(theirs[0])}

@@ -18,7 +18,7 @@ from bridgelib.data.settings import DEMO, DataSettings
 from bridgelib.data.sources import Source, read_source
 from bridgelib.data.splits import CAPTION_SPLITS, CLASS_SPLITS, GIVEN_SPLITS, HELD_OUT, SplitRule, assign_splits, sample
 
-Pictures = dict[str, list[Record]]  # each picture's records, under whatever file names, by its content hash
+type Pictures = dict[str, list[Record]]  # each picture's records, under whatever file names, by its content hash
 _COPIES_SHOWN = 4
 _OPT_OUT = "Copies of a photo count as one, and stay in one split; data.group_copies=false turns that off."
 

@@ -35,7 +35,7 @@ class OddRow(BridgeError):
 
 
 # A row's place, and its cells by column.
-Row = tuple[str, dict[str, Any] | OddRow]
+type Row = tuple[str, dict[str, Any] | OddRow]
 
 
 class Table(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bridgelib.data.record import OddRow, Reading
 
-Folder = tuple[str, ...]  # a path's parts
+type Folder = tuple[str, ...]  # a path's parts
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "restval", "trainval"), "train"),

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
+from bridgelib.backbones.encoder.spec import EncoderSpec
 from bridgelib.backbones.encoder.vision import VisionEncoder
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
@@ -45,19 +46,26 @@ def load_bundle(
     folder: Path, runtime: Runtime, *, trust_remote_code: bool = False, stock: bool = True
 ) -> tuple[CaptionModel, DecodeSettings, bool]:
     """The model, how it decodes, and whether it uses low-token mode. With `stock`, it is in transformers' classes."""
+    connector, decode, low = _open_bundle(folder)
+    return _load_model(folder, connector, runtime, trust_remote_code, stock=stock), decode, low
+
+
+def _open_bundle(folder: Path) -> tuple[PairedConnector, DecodeSettings, bool]:
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
+    for backbone in (connector.encoder.backbone, connector.lm):
+        with_packed_files(backbone, folder)
+    return connector, DecodeSettings(**manifest["decode"]), manifest["low"]
+
+
+def _load_model(
+    folder: Path, connector: PairedConnector, runtime: Runtime, trust_remote_code: bool, *, stock: bool
+) -> CaptionModel:
     load = LanguageModel.load if stock else partial(LanguageModel.load_quickly, tokenizer_class=tokenizer_class(folder))
-    lm = load(with_packed_files(connector.lm, folder), runtime, trust_remote_code=trust_remote_code)
-    model = CaptionModel.load(folder, lm)
-    with_packed_files(model.paired.encoder.backbone, folder)
-    return model, DecodeSettings(**manifest["decode"]), manifest["low"]
+    return CaptionModel.load(folder, load(connector.lm, runtime, trust_remote_code=trust_remote_code), connector)
 
 
-def _load_encoder(folder: Path, runtime: Runtime) -> VisionEncoder:
+def _load_encoder(spec: EncoderSpec, runtime: Runtime) -> VisionEncoder:
     """Importing the tokenizer's code takes as long, and needs only one core, so that happens meanwhile."""
-    read_manifest(CAPTIONER, folder)
-    spec = PairedConnector.load(folder / CONNECTOR_FILE).encoder
-    with_packed_files(spec.backbone, folder)
     _ = spec.backbone.folder  # Finding it imports the hub's code, which two threads must not do at once.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(import_module, "transformers.tokenization_utils_tokenizers")
@@ -95,11 +103,12 @@ class Captioner:
         precision: str = "auto",
         trust_remote_code: bool = False,
         batch_size: int | None = None,
-    ) -> "Captioner":
+    ) -> Captioner:
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
-        encoder = _load_encoder(Path(folder), runtime)
-        model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code, stock=False)
+        connector, decode, low = _open_bundle(Path(folder))
+        encoder = _load_encoder(connector.encoder, runtime)
+        model = _load_model(Path(folder), connector, runtime, trust_remote_code, stock=False)
         return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder), encoder=encoder)
 
     @classmethod
@@ -115,7 +124,7 @@ class Captioner:
         device: str = "auto",
         precision: str = "auto",
         trust_remote_code: bool = False,
-    ) -> "Captioner":
+    ) -> Captioner:
         """From a table or folder, as data.captions takes. It trains as the pipeline does, to the same weights.
 
         `settings` holds any other keys of params.yaml, such as {"train.epochs": 1, "data.images": "photos"}.

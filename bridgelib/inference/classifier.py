@@ -24,7 +24,7 @@ from bridgelib.data.settings import DataSettings
 from bridgelib.inference.classifier_files import ClassifierBundle
 from bridgelib.inference.inputs import Images, each_image
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 _REMEMBERED_NAMES = 2048  # A server's clients can name new classes without end.
 
 
@@ -60,7 +60,7 @@ class Classifier:
         self._new_vectors: dict[str, np.ndarray] = {}  # the most recently used come last
 
     @classmethod
-    def load(cls, folder: PathLike, *, device: str = "auto", precision: str = "auto") -> "Classifier":
+    def load(cls, folder: PathLike, *, device: str = "auto", precision: str = "auto") -> Classifier:
         return cls(ClassifierBundle.load(Path(folder)), Runtime.choose(RuntimeSettings(device, precision)))
 
     @classmethod
@@ -74,7 +74,7 @@ class Classifier:
         seed: int = 0,
         device: str = "auto",
         precision: str = "auto",
-    ) -> "Classifier":
+    ) -> Classifier:
         """From folders or tables, as data.classes and data.unlabelled take. `encoder` is as in params.yaml."""
         from bridgelib.inference.classifier_fitting import fit_bundle  # Only a fit needs the readers.
 
@@ -87,7 +87,7 @@ class Classifier:
     def save(self, folder: PathLike) -> None:
         self.bundle.save(Path(folder))
 
-    def add(self, label: str, images: Images = ()) -> "Classifier":
+    def add(self, label: str, images: Images = ()) -> Classifier:
         """Learn more photos of a class, or a new class, which may have none. Returns this classifier."""
         head, anchors = self.bundle.head, self.bundle.anchors
         if not isinstance(label, str) or not label.strip():

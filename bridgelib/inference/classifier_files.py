@@ -27,7 +27,7 @@ class ClassifierBundle:
     pack: Pack | None = None
 
     @classmethod
-    def load(cls, folder: Path) -> "ClassifierBundle":
+    def load(cls, folder: Path) -> ClassifierBundle:
         manifest, anchors = read_manifest(CLASSIFIER, folder), Anchors.load(folder / ANCHORS_FILE)
         model = (
             FewShotHead.load(folder / HEAD_FILE) if manifest["head"] else StructuredAdapter.load(folder / ADAPTER_FILE)

@@ -22,7 +22,7 @@ from bridgelib.inference.evaluation_data import EvaluationData
 
 # CIDEr weighs a word by how rare it is among the images, and the others show the model another image or learn from one.
 _NEED_TWO_IMAGES = ("cider", "val_loss_wrong_image", "wrong_image_cost", "accuracy_wrong_image", "blind_accuracy")
-Scored = tuple[dict[str, Any], dict[str, Backbone]]  # the results, and the frozen models by their roles
+type Scored = tuple[dict[str, Any], dict[str, Backbone]]  # the results, and the frozen models by their roles
 
 
 def score_bundle(data: EvaluationData, runtime: Runtime, scratch: Path, *, trust_remote_code: bool = False) -> Scored:

@@ -23,7 +23,7 @@ class FitSettings(PairingSettings):
         require_at_least("seed", self.seed, 0)
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "FitSettings":
+    def of(cls, values: Mapping[str, Any]) -> FitSettings:
         """Those that `values` lacks have their defaults."""
         unused = dict(values)
         settings: FitSettings = _built(cls, "", unused)

@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Union
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -16,8 +16,8 @@ from bridgelib.core.images import ImageSource, is_image_name
 if TYPE_CHECKING:
     from torch import Tensor
 
-AnyImage = Union[ImageSource, bytearray, memoryview, IO[bytes], np.ndarray, "Tensor"]
-Images = AnyImage | Iterable[AnyImage]
+type AnyImage = ImageSource | bytearray | memoryview | IO[bytes] | np.ndarray | Tensor
+type Images = AnyImage | Iterable[AnyImage]
 
 _KINDS = "a path, a file's bytes, a file opened in binary mode, a PIL image, or a NumPy or torch array"
 _CHANNELS = (1, 3, 4)  # grey, RGB and RGBA

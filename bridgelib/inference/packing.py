@@ -24,7 +24,7 @@ class Pack:
     text_tower: bool
 
     @classmethod
-    def of(cls, bundle: Path) -> "Pack | None":
+    def of(cls, bundle: Path) -> Pack | None:
         folder = bundle.resolve() / _FROZEN
         return cls(folder, **FORMAT.load_json(folder / _INDEX)) if (folder / _INDEX).exists() else None
 

@@ -17,8 +17,8 @@ from bridgelib.inference.captioner import Captioner, Options
 from bridgelib.inference.classifier import Classifier, listed_classes
 from bridgelib.inference.inputs import each_image
 
-Answer = tuple[dict[str, Any], str]  # a row's JSON fields, and its line of text
-Answers = Iterator[Answer]
+type Answer = tuple[dict[str, Any], str]  # a row's JSON fields, and its line of text
+type Answers = Iterator[Answer]
 
 
 def print_answers(options: argparse.Namespace) -> int:

@@ -23,14 +23,14 @@ class Start:
     revision: str | None = None
 
     @classmethod
-    def of_bundle(cls, folder: Path) -> "Start":
+    def of_bundle(cls, folder: Path) -> Start:
         if kind_of(folder) != CAPTIONER:
             raise BridgeError(f"init is {folder}, which is a classifier. Only a captioner can be trained further.")
         weights = {path.name: Files().content_hash(path) for path in sorted(folder.glob("*.safetensors"))}
         return cls(BUNDLE, folder.resolve().name, f"sha256:{digest(weights)}")
 
     @classmethod
-    def load(cls, path: Path) -> "Start":
+    def load(cls, path: Path) -> Start:
         return cls(**FORMAT.load_json(path))
 
     def save(self, path: Path) -> None:

@@ -28,13 +28,13 @@ _PLUMBING = ("bridgelib.pipeline.", "bridgelib.core.errors", "bridgelib.core.pro
 _STEPS = "bridgelib.pipeline.steps."
 # Extraction imports these to find, share out and store its work. None of them changes an image's features.
 _NOT_ENCODING = (
-    "bridgelib.backbones.pinning", "bridgelib.backbones.encoder.settings", "bridgelib.core.batches",
+    "bridgelib.backbones.pinning", "bridgelib.backbones.encoder.settings",
     "bridgelib.core.distributed", "bridgelib.core.formats", "bridgelib.core.memory", "bridgelib.core.settings",
     "bridgelib.backbones.encoder.cost", "bridgelib.core.speed", "bridgelib.backbones.presets",
     "bridgelib.data.features.store", "pyarrow", "tokenizers",
 )  # fmt: skip
 
-Modules = dict[str, tuple[str, list[str]]]  # each one's digest, and what it imports
+type Modules = dict[str, tuple[str, list[str]]]  # each one's digest, and what it imports
 
 
 def code_digest(root: str, modules: Modules, without: Collection[str] = ()) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """A stage's settings: its dataclass, then params.yaml, then the command line, composed by Hydra."""
 
+from argparse import ArgumentParser
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -43,7 +45,9 @@ def requests(declaration: Declaration, schema: type) -> list[Request]:
     # The settings are checked, and the work done, outside Hydra's call, which wraps each message in a traceback.
     runs: list[tuple[DictConfig, list[str]]] = []
     app = hydra.main(config_path=None, config_name="stage", version_base="1.3")
-    app(lambda config: runs.append((config, list(HydraConfig.get().overrides.task))))()
+    # argparse refuses a help text that is not a string, and Hydra 1.3 has one.
+    with patch.object(ArgumentParser, "_check_help"):
+        app(lambda config: runs.append((config, list(HydraConfig.get().overrides.task))))()
 
     def request(config: DictConfig, overrides: list[str]) -> Request:
         values: Any = OmegaConf.to_container(config, resolve=True)

@@ -54,7 +54,7 @@ def memo(task: Task, data: DataSettings) -> Memo:
     return Memo(task.name, given, hidden=[str(root / path) for path in ours for root in (Path.cwd(), paths.ROOT)])
 
 
-def read(task: Task, data: DataSettings, files: Files, *, unpacks: bool) -> "Source":
+def read(task: Task, data: DataSettings, files: Files, *, unpacks: bool) -> Source:
     from bridgelib.data.record import Reading
     from bridgelib.data.sources import read_source
 

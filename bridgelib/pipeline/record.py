@@ -22,7 +22,7 @@ class Record:
     metrics: dict[str, float]
 
     @classmethod
-    def of(cls, project: Path) -> "Record":
+    def of(cls, project: Path) -> Record:
         try:
             stages = yaml.safe_load((project / LOCK).read_bytes())["stages"]
             metrics = flattened(json.loads((project / METRICS).read_bytes()))

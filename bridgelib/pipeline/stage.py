@@ -21,7 +21,7 @@ from bridgelib.pipeline.declaration import Declaration, declarations
 from bridgelib.pipeline.params import read_params
 from bridgelib.pipeline.program import clear_errors, remove, under_dvc
 
-Metrics = Mapping[str, Any] | None
+type Metrics = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Job:
     log: Callable[[str, float, int], None] = lambda name, value, step: None
 
 
-Function = Callable[[Any, Job], Metrics]
+type Function = Callable[[Any, Job], Metrics]
 
 
 def stage(function: Function, *, parallel: bool = False) -> Callable[[], None]:

@@ -36,7 +36,7 @@ _DEFAULTS = {
 @contextmanager
 def started(
     experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str], *, optional: bool = False
-) -> Iterator["Run"]:
+) -> Iterator[Run]:
     """A run that ends with the block, however that ends. If it is `optional`, a store that is down costs only it."""
     run, status = Run(optional), "FINISHED"
     try:

@@ -26,6 +26,7 @@ from bridgelib.pipeline.watch import pinned_release
 from bridgelib.pipeline.yaml_text import YamlText
 
 _PACKAGE_MARK = "stages/__init__.py"
+_PYTHON = re.compile(r"python-version: [\"']?(\d+(?:\.\d+)+)")
 _INNER_IMPORT = re.compile(r"^\s*(from|import) (stages\.harness|bridgelib\.)", re.MULTILINE)
 
 
@@ -82,7 +83,7 @@ def _new_texts(project: Path, unedited: list[str]) -> dict[str, str]:
     for name in scaffold.LISTS:
         texts[name] = without_released_lines(scaffold.with_lines(project / name, scaffold.template(name)))
     if workflow := _text(project / scaffold.WORKFLOW):
-        texts[scaffold.WORKFLOW] = re.sub(r"pip install .*bridgelib\[.*", scaffold.INSTALL, workflow)
+        texts[scaffold.WORKFLOW] = _upgraded_workflow(workflow)
     scripts = {path.relative_to(project).as_posix() for path in project.glob("stages/*.py")}
     if _PACKAGE_MARK in unedited and scripts - set(unedited):
         texts[_PACKAGE_MARK] = ""  # The user's own scripts stay a package.
@@ -90,6 +91,13 @@ def _new_texts(project: Path, unedited: list[str]) -> dict[str, str]:
         (edited := YamlText(lock)).replace(("stages",), "copy_library", "")
         texts[LOCK] = str(edited)
     return texts
+
+
+def _upgraded_workflow(workflow: str) -> str:
+    """It installs the project's requirements, with a Python that is new enough for them."""
+    (least,) = _PYTHON.findall(scaffold.template(scaffold.WORKFLOW))
+    workflow = _PYTHON.sub(lambda found: found[0].replace(found[1], max(found[1], least, key=Version)), workflow)
+    return re.sub(r"pip install .*bridgelib\[.*", scaffold.INSTALL, workflow)
 
 
 def _remove_with_empty_folders(project: Path, names: list[str]) -> None:

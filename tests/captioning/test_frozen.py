@@ -26,7 +26,9 @@ def test_a_shortlist_gives_the_models_own_logits_for_its_tokens(world, monkeypat
     assert part.shape[1] < whole.shape[1] / 2
     torch.testing.assert_close(part, whole[:, short.ids], atol=1e-4, rtol=1e-4)
     expected = whole[:, short.ids].logsumexp(1) - whole[range(len(targets)), targets]
-    torch.testing.assert_close(train.losses(range(3), low=False, shortlist=short), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        train.training_loss(range(3), low=False, shortlist=short), expected.sum(), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_the_rivals_are_the_tokens_that_the_model_likes_most(monkeypatch):

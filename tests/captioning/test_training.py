@@ -70,8 +70,8 @@ def test_a_token_budget_splits_a_step_without_changing_it(world, tmp_path):
 def test_mixed_modes_is_the_share_of_steps_in_the_other_mode(world, monkeypatch):
     model, modes = world.model(), []
     train, _ = sets(world, model)
-    losses = train.losses
-    monkeypatch.setattr(train, "losses", lambda members, low, **_: modes.append(low) or losses(members, low=low))
+    loss = train.training_loss
+    monkeypatch.setattr(train, "training_loss", lambda members, low, **_: modes.append(low) or loss(members, low=low))
     train_captioner(train, None, TrainSettings(epochs=4, mixed_modes=0.25))
     assert np.mean(modes) == 0.25
 

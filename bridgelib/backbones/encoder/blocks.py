@@ -12,7 +12,7 @@ from bridgelib.core.attention import attend
 from bridgelib.core.int8 import Int8Linear, smoothing
 from bridgelib.core.linear import FrozenLinear
 
-Layer = Callable[[Tensor], Tensor]
+type Layer = Callable[[Tensor], Tensor]
 _USUAL_ACTIVATION = "gelu_pytorch_tanh"
 
 

@@ -48,7 +48,7 @@ class EncoderSpec:
     min_patches: int | None = None  # If set, an image keeps its own size between this and max_patches.
 
     @classmethod
-    def of(cls, backbone: Backbone, settings: FeatureSettings) -> "EncoderSpec":
+    def of(cls, backbone: Backbone, settings: FeatureSettings) -> EncoderSpec:
         """A vision-language model sees images as it was trained to, whatever the `settings`."""
         naflex, vision, processor = is_naflex(backbone), tower_config(backbone), image_processor_config(backbone)
         least = None
@@ -75,12 +75,12 @@ class EncoderSpec:
         )
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "EncoderSpec":
+    def from_fields(cls, fields: dict[str, Any]) -> EncoderSpec:
         spec = cls(**fields)
         return replace(spec, backbone=Backbone(**fields["backbone"]), mean=tuple(spec.mean), std=tuple(spec.std))
 
     @classmethod
-    def load(cls, path: Path) -> "EncoderSpec":
+    def load(cls, path: Path) -> EncoderSpec:
         return cls.from_fields(FORMAT.load_json(path))
 
     def save(self, path: Path) -> None:
@@ -90,7 +90,7 @@ class EncoderSpec:
     def width(self) -> int:
         return int(tower_config(self.backbone)["hidden_size"])
 
-    def require_same(self, other: "EncoderSpec", what: str) -> None:
+    def require_same(self, other: EncoderSpec, what: str) -> None:
         """Refuse features from `other` where `what` was made for these."""
         if self.backbone.revision != other.backbone.revision:
             raise BridgeError(f"{what} is for features from {self.backbone}, but these come from {other.backbone}.")

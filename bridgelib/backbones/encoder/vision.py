@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from itertools import chain, pairwise
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from itertools import batched, chain
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from bridgelib.backbones.encoder.stock import stock_output, stock_tower
 from bridgelib.backbones.encoder.weights import Weights
 from bridgelib.backbones.families import family_of
 from bridgelib.core.attention import additive_mask
-from bridgelib.core.batches import in_batches
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.images import ImageSource
 from bridgelib.core.linear import FrozenLinear
@@ -55,16 +54,14 @@ class VisionEncoder:
         `steady` fills the last batch, so that no image's bits depend on how many came with it.
         """
 
-        def encoded(batch: list[Future[np.ndarray]]) -> list[Encoded]:
-            grids = [future.result() for future in batch]
-            filler = grids[:1] * (size - len(grids)) if steady else []
+        def encoded(grids: tuple[np.ndarray, ...]) -> list[Encoded]:
+            filler = grids[:1] * (size - len(grids)) if steady else ()
             return self._encode_batch(grids + filler, self.spec.max_patches)[: len(grids)]
 
         size = max(1, self.batch_size // worker_count(self.device))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            batches = in_batches((pool.submit(cut_patches, source, self.spec) for source in sources), size)
-            ahead = (batch for batch, _decoding in pairwise(chain(batches, [[]])))
-            yield from chain.from_iterable(side_by_side(encoded, ahead, self.device))
+            grids = pool.map(partial(cut_patches, spec=self.spec), sources, buffersize=size)
+            yield from chain.from_iterable(side_by_side(encoded, batched(grids, size), self.device))
 
     @torch.inference_mode()
     def _encode_batch(self, grids: Sequence[np.ndarray], length: int) -> list[Encoded]:

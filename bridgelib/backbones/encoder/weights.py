@@ -26,13 +26,13 @@ class Weights:
     prefix: str
 
     @classmethod
-    def of(cls, backbone: Backbone, tower: str, device: torch.device) -> "Weights":
+    def of(cls, backbone: Backbone, tower: str, device: torch.device) -> Weights:
         """`tower` is vision or text."""
         stored = stored_weights(backbone)
         prefix = next((name for name in stored if name.endswith(_LANDMARK) and tower in name), f"{tower}_model.")
         return cls(backbone, tower_config(backbone, tower), device, stored, prefix.removesuffix(_LANDMARK))
 
-    def __truediv__(self, part: str) -> "Weights":
+    def __truediv__(self, part: str) -> Weights:
         return replace(self, prefix=f"{self.prefix}{part}.")
 
     def __getitem__(self, name: str) -> Tensor:
@@ -49,5 +49,5 @@ class Weights:
         """A layer's weight and bias."""
         return self[f"{layer}.weight"], self[f"{layer}.bias"]
 
-    def layers(self) -> list["Weights"]:
+    def layers(self) -> list[Weights]:
         return [self / f"encoder.layers.{depth}" for depth in range(self.config["num_hidden_layers"])]

@@ -20,7 +20,7 @@ class Description:
     stops: list[int]  # the tokens on which its own generation ends
 
     @classmethod
-    def load(cls, backbone: Backbone, *, trust_remote_code: bool = False) -> "Description":
+    def load(cls, backbone: Backbone, *, trust_remote_code: bool = False) -> Description:
         from transformers import AutoConfig, AutoTokenizer
 
         if not trust_remote_code:
@@ -35,7 +35,7 @@ class Description:
         return cls(backbone, tokenizer, context, width, family.markers if family else None, _stops(backbone))
 
     @classmethod
-    def of_llama(cls, backbone: Backbone, tokenizer_class: str) -> "Description":
+    def of_llama(cls, backbone: Backbone, tokenizer_class: str) -> Description:
         """As `load`, without transformers' Auto classes, which take a second to import."""
         import transformers
 

@@ -63,7 +63,7 @@ class Llama(nn.Module):
             for depth in range(config["num_hidden_layers"])
         )
         self.model.norm = _Norm(weights["model.norm.weight"], config["rms_norm_eps"])
-        self.lm_head = _linear(weights.get("lm_head.weight", table))
+        self.lm_head = _Linear(weights.get("lm_head.weight", table))
         self.frequencies = nn.Buffer(1.0 / _rope(config)["rope_theta"] ** (torch.arange(0.0, size, 2) / size))
 
     def get_input_embeddings(self) -> Any:
@@ -97,7 +97,7 @@ class _Layer(nn.Module):
     def __init__(self, weights: dict[str, Tensor], name: str, head_size: int, epsilon: float) -> None:
         super().__init__()
         self.self_attn, self.mlp = (
-            nn.ModuleDict({f"{one}_proj": _linear(weights[f"{name}.{part}.{one}_proj.weight"]) for one in layers})
+            nn.ModuleDict({f"{one}_proj": _Linear(weights[f"{name}.{part}.{one}_proj.weight"]) for one in layers})
             for part, layers in _PRODUCTS.items()
         )
         self.input_layernorm, self.post_attention_layernorm = (
@@ -130,10 +130,13 @@ class _Norm(nn.Module):
         return functional.rms_norm(stream.float(), self.weight.shape, self.weight.float(), self.eps).to(stream.dtype)
 
 
-def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(1, 1, bias=False, device="meta")
-    layer.weight = nn.Parameter(weight, requires_grad=False)
-    return layer
+class _Linear(nn.Linear):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(1, 1, bias=False)
+        self.weight = nn.Parameter(weight, requires_grad=False)
+
+    def reset_parameters(self) -> None:
+        """Nothing is drawn, so the caller's random state stays as it is."""
 
 
 class _Rotation(torch.autograd.Function):

@@ -30,7 +30,7 @@ class LanguageModel:
             self.input_scale = self._measure_input_scale()
 
     @classmethod
-    def load(cls, backbone: Backbone, runtime: Runtime, *, trust_remote_code: bool = False) -> "LanguageModel":
+    def load(cls, backbone: Backbone, runtime: Runtime, *, trust_remote_code: bool = False) -> LanguageModel:
         from transformers import AutoModelForCausalLM
 
         description = Description.load(backbone, trust_remote_code=trust_remote_code)
@@ -48,7 +48,7 @@ class LanguageModel:
         *,
         trust_remote_code: bool = False,
         tokenizer_class: str | None = None,
-    ) -> "LanguageModel":
+    ) -> LanguageModel:
         """To run and train, and not to export. It saves a second to name the tokenizer's class, as `load` gave it."""
         if not is_plain_llama(backbone):
             return cls.load(backbone, runtime, trust_remote_code=trust_remote_code)
@@ -80,7 +80,7 @@ class LanguageModel:
     @property
     def can_pack(self) -> bool:
         fits = 3 * self.weight_bytes <= _PACKED_SHARE * self.runtime.memory
-        return fits and has_onednn(self.model.get_input_embeddings().weight)
+        return fits and (self.runtime.device.type == "cuda" or has_onednn(self.model.get_input_embeddings().weight))
 
     @property
     def sample_ids(self) -> Tensor:

@@ -31,7 +31,7 @@ def _lean_forward(module: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]
         gain = module(torch.full_like(ramp, _GAIN_PROBE)).flatten().float()
         lean = partial(_rms_norm, gain=gain, epsilon=epsilon)
         agrees = torch.allclose(lean(ramp, dtype=torch.float32), module(ramp).float(), rtol=1e-4)
-    except (TypeError, RuntimeError):  # It wants a gate, or another shape.
+    except TypeError, RuntimeError:  # It wants a gate, or another shape.
         return None
     takes_one_input = module.forward.__code__.co_argcount == 2
     return partial(lean, dtype=dtype) if agrees and takes_one_input else None

@@ -36,7 +36,7 @@ def fastest_decoder(twins: Twins, longest_sequence: int, longest_row: int = 0) -
 @torch.no_grad()
 @if_out_of_memory("Trying the model on the longest row took too much. Use shorter texts or fewer image tokens.")
 def _fastest(
-    twins: Twins, sequence: int, row: int, trial: Callable[["_Probe", Runner], Tensor], names: tuple[str, ...]
+    twins: Twins, sequence: int, row: int, trial: Callable[[_Probe, Runner], Tensor], names: tuple[str, ...]
 ) -> Runner:
     lm = twins.lm
     lm.description.require_context(sequence)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bridgelib.backbones.language.lora import change_of, linear_layers, matrix_of
 from bridgelib.core.linear import FrozenLinear, RoundedLinear
 
-Products = Mapping[tuple[str, ...], "Product"]  # by the names of the layers that each stands for
+type Products = Mapping[tuple[str, ...], Product]  # by the names of the layers that each stands for
 
 
 @torch.no_grad()
@@ -72,7 +72,7 @@ class Product:
         self._frozen: FrozenLinear | RoundedLinear = self._packed
         self._unread: dict[Tensor, dict[int, Tensor]] = {}  # by input, the parts that no layer has asked for yet
 
-    def in_int8(self, largest: Tensor) -> "Product":
+    def in_int8(self, largest: Tensor) -> Product:
         """`largest` is each input channel's largest size in a sample."""
         rounded = copy.copy(self)
         rounded._frozen, rounded._unread = self._packed.in_int8(largest), {}

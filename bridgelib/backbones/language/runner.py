@@ -40,7 +40,7 @@ class Runner:
         # Without the model's config it keeps every place. A window of a row would not be a beam's window.
         return DynamicCache()
 
-    def start(self, rows: Rows) -> "_TreeDecoding | _RowDecoding":
+    def start(self, rows: Rows) -> _TreeDecoding | _RowDecoding:
         """Go on from each wanted place. Unless this decodes trees, each row must be one sequence, without padding."""
         return _TreeDecoding(self, rows) if self.decodes_trees else _RowDecoding(self, rows.embeds)
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from itertools import batched
 from typing import Any
 
 from bridgelib.backbones.families import IMAGE_TOKEN
-from bridgelib.core.batches import in_batches
 from bridgelib.core.errors import BridgeError, first_line
 
 _QUESTION, _ANSWER = "QUESTIONGOESHERE", "ANSWERGOESHERE"
@@ -33,7 +33,7 @@ class Template:
     @classmethod
     def of(
         cls, tokenizer: Any, *, chat: bool, stops: Sequence[int] = (), markers: tuple[str, str] | None = None
-    ) -> "Template":
+    ) -> Template:
         """With `chat`, the tokenizer's own template is used if it has one.
 
         `stops` are the model's own end tokens, and `markers` what a vision-language model has around an image.
@@ -47,7 +47,7 @@ class Template:
         return cls(opening, cue, " ", _end(tokenizer, stops), earlier_cue=cue, next_turn=tokenize(tokenizer, "\n"))
 
     @classmethod
-    def _of_chat(cls, tokenizer: Any, stops: Sequence[int], markers: tuple[str, str] | None) -> "Template":
+    def _of_chat(cls, tokenizer: Any, stops: Sequence[int], markers: tuple[str, str] | None) -> Template:
         """From whole turns. A generation prompt may differ from them, as by opening a block of thoughts."""
 
         def ids(text: str) -> list[int]:
@@ -79,8 +79,8 @@ def tokenize(tokenizer: Any, text: str) -> list[int]:
 
 def tokenize_each(tokenizer: Any, texts: Iterable[str]) -> Iterator[list[int]]:
     """Users' text stays text: a control token's name in it is spelled out, not obeyed."""
-    for batch in in_batches(texts, _TEXTS_AT_ONCE):
-        yield from tokenizer(batch, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
+    for batch in batched(texts, _TEXTS_AT_ONCE):
+        yield from tokenizer(list(batch), add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
 
 
 def _around_texts(tokenizer: Any, turns: int, *, sees: bool) -> list[str]:

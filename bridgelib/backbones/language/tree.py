@@ -2,16 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-Token = TypeVar("Token", bound=Hashable)
 
-
-class TokenTree(Generic[Token]):
+class TokenTree[Token: Hashable]:
     """`prefix` places that every sequence follows, then a trie of the sequences' tokens."""
 
     def __init__(self, prefix: int) -> None:
@@ -33,7 +31,7 @@ class TokenTree(Generic[Token]):
         return places[1:]
 
 
-def visibility(trees: Sequence[TokenTree[Token]]) -> Tensor:
+def visibility[Token: Hashable](trees: Sequence[TokenTree[Token]]) -> Tensor:
     """[rows, length, length]: a place sees itself and its ancestors. Padding sees itself alone."""
     length = max(map(len, trees))
     visible = np.tile(np.eye(length, dtype=bool), (len(trees), 1, 1))
@@ -53,7 +51,7 @@ class Rows:
     wanted: Tensor  # the places that need logits, counted through all rows
 
     @classmethod
-    def of(cls, embeds: Tensor) -> "Rows":
+    def of(cls, embeds: Tensor) -> Rows:
         """One sequence a row, without padding, of which the last place is wanted."""
         rows, length, _ = embeds.shape
         causal = embeds.new_ones(length, length, dtype=torch.bool).tril().expand(rows, -1, -1)
@@ -62,3 +60,13 @@ class Rows:
     @property
     def positions(self) -> Tensor:
         return self.visible.sum(-1) - 1
+
+    def padded(self, places: int) -> Rows:
+        """With so many more in each row, which see themselves alone. There must be no cached places."""
+        length = self.embeds.shape[1]
+        itself = torch.eye(length + places, dtype=torch.bool, device=self.visible.device)
+        return Rows(
+            functional.pad(self.embeds, (0, 0, 0, places)),
+            functional.pad(self.visible, (0, places, 0, places)) | itself,
+            self.wanted + self.wanted // length * places,
+        )

@@ -1,9 +1,8 @@
 """From a grid of patches to a grid of tokens. Works on NumPy arrays and on tensors."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-Array = TypeVar("Array", bound=Any)
-Grid = tuple[int, int]
+type Grid = tuple[int, int]
 
 
 def shuffled_grid(patches: Grid, factor: int) -> Grid:
@@ -11,7 +10,7 @@ def shuffled_grid(patches: Grid, factor: int) -> Grid:
     return rows, columns
 
 
-def pixel_shuffle(patches: Array, factor: int) -> Array:
+def pixel_shuffle[Array: Any](patches: Array, factor: int) -> Array:
     """[..., rows, columns, width] -> [..., rows / factor, columns / factor, factor² * width].
 
     A block's patches follow each other in row order. An odd grid repeats its last row and column, so none is dropped.

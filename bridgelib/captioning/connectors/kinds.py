@@ -19,6 +19,6 @@ def connector_class(kind: str) -> type[BaseConnector]:
 
 
 def empty_connector(kind: str, shape: Mapping[str, Any]) -> BaseConnector:
-    """One without weights. It takes no memory, and leaves the caller's random state as it is."""
-    with torch.device("meta"):
+    """One to load weights into. It leaves the caller's random state as it is."""
+    with torch.random.fork_rng(devices=[]):  # On the meta device, drawing its weights would import SymPy.
         return connector_class(kind)(target_norm=1.0, **shape)

@@ -61,7 +61,7 @@ class PairedConnector:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "PairedConnector":
+    def load(cls, path: Path) -> PairedConnector:
         weights, fields = FORMAT.load_arrays(path)
         module = empty_connector(fields["kind"], fields["shape"])
         module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()}, assign=True)

@@ -51,7 +51,7 @@ class Spectrum:
     source: dict[str, Any]  # what was measured
 
     @classmethod
-    def of(cls, moments: Moments, rank: int, source: dict[str, Any]) -> "Spectrum":
+    def of(cls, moments: Moments, rank: int, source: dict[str, Any]) -> Spectrum:
         """The `rank` directions of largest variance, or fewer where the vectors span fewer."""
         if not np.isfinite(moments.covariance).all():
             raise BridgeError("The vectors hold NaN or infinity, so they have no principal axes.")
@@ -70,6 +70,6 @@ class Spectrum:
         FORMAT.save_arrays(path, arrays, {name: value for name, value in vars(self).items() if name not in arrays})
 
     @classmethod
-    def load(cls, path: Path) -> "Spectrum":
+    def load(cls, path: Path) -> Spectrum:
         arrays, fields = FORMAT.load_arrays(path)
         return cls(**arrays, **fields)  # type: ignore[arg-type]

@@ -12,6 +12,7 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
 from bridgelib.captioning.training.dropout import Dropout
+from bridgelib.captioning.training.graphs import LossGraphs
 from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.core.memory import if_out_of_memory
@@ -45,13 +46,12 @@ def train_captioner(
 
     # LoRA could learn to raise the tokens that a shortlist leaves out.
     shortlist = None if lm_weights else train.shortlist()
-
+    options = {"shortlist": shortlist, "clip": settings.token_clip, "graphs": LossGraphs(model.lm, lm_weights)}
     module = nn.ModuleList([model, nn.ParameterList(lm_weights)])
 
     def backward(step: int) -> float:
         dropout = Dropout(settings.dropout, [seed, 1, step])
-        options = {"low": lows[step], "shortlist": shortlist, "dropout": dropout, "clip": settings.token_clip}
-        return step_gradients(module, train, plan[step].tolist(), **options)
+        return step_gradients(module, train, plan[step].tolist(), low=lows[step], dropout=dropout, **options)
 
     weights = list(model.connector.parameters())
     groups = [
@@ -74,10 +74,10 @@ def train_captioner(
 
 
 def step_gradients(module: nn.Module, train: CaptionSet, members: list[int], **options: Any) -> float:
-    """Add this rank's part of a step's. Returns its part of the mean loss. `options` are those of `losses`."""
+    """Add this rank's part of a step's. Returns its part of the mean loss. `options` are for `training_loss`."""
     tokens, shares = train.answer_tokens(members), train.model.lm.runtime.shares(train.longest_first(members))
     parts = (part for share in shares for part in train.passes(share))
-    return add_gradients(module, lambda part: train.losses(part, **options).sum() / tokens, parts)
+    return add_gradients(module, lambda part: train.training_loss(part, **options) / tokens, parts)
 
 
 def memory_advice(settings: TrainSettings, train: CaptionSet) -> AbstractContextManager[None]:

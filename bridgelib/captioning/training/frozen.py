@@ -54,7 +54,7 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
         # One rank does all of these few steps, so that their rounding does not depend on the number of ranks.
         members = plan[step].tolist() if model.lm.runtime.ranks.is_main else []
         tokens = train.answer_tokens(members)
-        return add_gradients(model, lambda member: train.losses([member], low=low).sum() / tokens, members)
+        return add_gradients(model, lambda member: train.training_loss([member], low=low) / tokens, members)
 
     model.connector.requires_grad_(False)
     # Each image pulls on each token alike. Otherwise the steepest would decide, and that depends on rounding.

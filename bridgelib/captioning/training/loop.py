@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from bridgelib.core.progress import progress
 from bridgelib.core.workers import side_by_side
 
 logger = logging.getLogger(__name__)
-Part = TypeVar("Part")
 _WARM_UP_SHARE, _MAX_GRADIENT_NORM = 0.1, 1.0
 
 
@@ -95,13 +94,13 @@ def optimise(
     return state
 
 
-def add_gradients(module: nn.Module, loss_of: Callable[[Part], Tensor], parts: Iterable[Part]) -> float:
+def add_gradients[Part](module: nn.Module, loss_of: Callable[[Part], Tensor], parts: Iterable[Part]) -> float:
     """Of the sum of the parts' losses, which is returned. They are added in order, whichever is ready first."""
     weights, total = [weight for weight in module.parameters() if weight.requires_grad], 0.0
 
     def of_part(part: Part) -> tuple[float, tuple[Tensor, ...]]:
-        loss = loss_of(part)
-        return loss.item(), torch.autograd.grad(loss, weights, allow_unused=True)
+        gradients = torch.autograd.grad(loss := loss_of(part), weights, allow_unused=True)
+        return loss.item(), gradients  # Reading the loss waits for a GPU, so it comes last.
 
     for loss, gradients in side_by_side(of_part, parts, weights[0].device):
         total += loss

@@ -121,7 +121,7 @@ def _pooled_images(pool: Path, wanted: Container[str]) -> dict[str, tuple[Path, 
                 if file_digest(path, "md5") != path.stem:
                     raise ValueError("damaged")
                 known |= rows
-        except (OSError, ValueError):
+        except OSError, ValueError:
             path.unlink(missing_ok=True)
     return known
 

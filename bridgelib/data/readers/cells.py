@@ -38,11 +38,11 @@ def literal(text: str) -> Any:
     """What `text` spells in JSON or in Python, else the text itself."""
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         try:
             with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
                 return ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
             return text
 
 

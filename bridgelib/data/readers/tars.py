@@ -19,7 +19,7 @@ from bridgelib.data.record import OddRow, Reading, Row
 
 _DESCRIPTIONS = (*TEXT_SUFFIXES, ".json", ".cls")
 _CHUNK = 1 << 20
-Member = tuple[PurePosixPath, Unpacked | bytes]
+type Member = tuple[PurePosixPath, Unpacked | bytes]
 
 
 def tar_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:

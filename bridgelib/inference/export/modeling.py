@@ -22,7 +22,7 @@ from bridgelib.captioning.guide import Advice, Guide
 from bridgelib.captioning.search import Found, curb_repetition
 
 _NO_LOSS = -100  # transformers' label for a token that is not scored
-Seen = tuple[Tensor, Tensor]  # an image's patch features, and its pooled embedding
+type Seen = tuple[Tensor, Tensor]  # an image's patch features, and its pooled embedding
 
 
 class BridgeConfig(PreTrainedConfig):
@@ -114,7 +114,11 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         best = []
         for image, (rows, merits) in enumerate(beams_of_images):
             tokens = [list(takewhile(lambda token: token != end, row)) for row in rows.tolist()]
-            best.append(rows[tokens.index(advice.ranked(image, list(map(Found, merits.tolist(), tokens)))[0].tokens)])
+            best.append(
+                rows[
+                    tokens.index(advice.ranked(image, list(map(Found, merits.tolist(), tokens, strict=True)))[0].tokens)
+                ]
+            )
         return torch.stack(best)
 
     def _embed(self, input_ids: Tensor, images: list[Seen]) -> Tensor:

@@ -18,35 +18,35 @@ class Traced(NDArrayOperatorsMixin):
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
 
-    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> "Traced":
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Traced:
         operands = (own if isinstance(own, Traced) else np.asarray(own, np.float32) for own in inputs)
         return _call(_in_torch(function), *operands, **options)
 
-    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> "Traced":
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Traced:
         return _call(_in_torch(function), *inputs, **options)
 
-    def __getitem__(self, index: Any) -> "Traced":
+    def __getitem__(self, index: Any) -> Traced:
         return _call(Tensor.__getitem__, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.tensor[_plain(index)] = _plain(value)
 
-    def max(self, axis: int, keepdims: bool = False) -> "Traced":
+    def max(self, axis: int, keepdims: bool = False) -> Traced:
         return Traced(self.tensor.amax(axis, keepdims))
 
-    def min(self, axis: int, keepdims: bool = False) -> "Traced":
+    def min(self, axis: int, keepdims: bool = False) -> Traced:
         return Traced(self.tensor.amin(axis, keepdims))
 
-    def sum(self, axis: int, keepdims: bool = False) -> "Traced":
+    def sum(self, axis: int, keepdims: bool = False) -> Traced:
         return Traced(self.tensor.sum(axis, keepdims))
 
-    def clip(self, least: float, most: float) -> "Traced":
+    def clip(self, least: float, most: float) -> Traced:
         return Traced(self.tensor.clamp(least, most))
 
-    def copy(self) -> "Traced":
+    def copy(self) -> Traced:
         return Traced(self.tensor.clone())
 
-    def astype(self, kind: Any) -> "Traced":
+    def astype(self, kind: Any) -> Traced:
         return self
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
@@ -13,15 +13,13 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.inference.inputs import from_base64
 from bridgelib.inference.serving.limits import Limits, Refusal
 
-Body = TypeVar("Body", bound=BaseModel)
-
 
 class Intake:
     def __init__(self, limits: Limits) -> None:
         self.limits, self.under_way = limits, 0
 
     @asynccontextmanager
-    async def admitted(self, request: Request, shape: type[Body]) -> AsyncIterator[Body]:
+    async def admitted[Body: BaseModel](self, request: Request, shape: type[Body]) -> AsyncIterator[Body]:
         """The place is taken before the body is read, so the queue's limit bounds the memory too."""
         self._require_size(int(request.headers.get("content-length", 0)))
         if self.under_way >= self.limits.queue:
@@ -71,7 +69,7 @@ async def unless_abandoned(request: Request, answer: asyncio.Future[Any]) -> Any
         answer.cancel()
 
 
-def _parsed(body: bytearray, shape: type[Body]) -> Body:
+def _parsed[Body: BaseModel](body: bytearray, shape: type[Body]) -> Body:
     try:
         return shape.model_validate_json(body)
     except ValidationError as error:
