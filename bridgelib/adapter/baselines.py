@@ -10,6 +10,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
+from bridgelib.adapter.adam import Adam
 from bridgelib.adapter.fewshot import Labelled
 from bridgelib.adapter.structured import StructuredAdapter
 
@@ -58,11 +59,10 @@ def clip_adapter(shots: Labelled, anchors: np.ndarray, seed: int, ratio: float) 
         blended = inputs.lerp(((inputs @ down).relu() @ up).relu(), ratio)
         return _LOGIT_SCALE * functional.normalize(blended) @ torch.from_numpy(all_anchors).T
 
-    optimizer = torch.optim.Adam([down, up], lr=1e-3, weight_decay=5e-4, fused=True)
+    adam = Adam([down, up], lr=1e-3, weight_decay=5e-4)
     for _ in range(_EPOCHS):
-        optimizer.zero_grad()
-        functional.cross_entropy(logits(shots.embeddings, anchors), torch.from_numpy(shots.labels)).backward()
-        optimizer.step()
+        loss = functional.cross_entropy(logits(shots.embeddings, anchors), torch.from_numpy(shots.labels))
+        adam.step(*torch.autograd.grad(loss, [down, up]))
     return lambda queries, all_anchors: logits(queries, all_anchors).detach().numpy()
 
 

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgelib.adapter.adam import Adam
 from bridgelib.core.linear import FrozenLinear
-
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8  # Adam's usual ones
 
 
 @torch.inference_mode()
@@ -27,11 +26,11 @@ def descend(
     weight_decay: float,
 ) -> tuple[dict[str, np.ndarray], float]:
     """The weights and temperature after `epochs` steps. A loss that is ever non-finite leaves them non-finite."""
-    # One flat vector makes each of Adam's operations one call. Its last entry is the log of the temperature.
+    # All in one vector, whose last entry is the log of the temperature.
     flat = torch.cat(
         [*(torch.tensor(weight.T).flatten() for weight in start.values()), torch.tensor([math.log(temperature)])]
     ).float()
-    gradient, mean, square = torch.zeros(3, len(flat))
+    gradient, adam = torch.zeros_like(flat), Adam([flat], lr)
 
     def parts(vector: Tensor) -> list[Tensor]:
         pieces = vector[:-1].split([weight.size for weight in start.values()])
@@ -42,14 +41,10 @@ def descend(
     )
     weights, gradients = parts(flat), parts(gradient)
     penalised, penalised_gradient, last, last_gradient = flat[:-1], gradient[:-1], flat[-1], gradient[-1]
-    for step in range(1, epochs + 1):
+    for _ in range(epochs):
         last_gradient.copy_(objective.fill(gradients, weights, last))
         penalised_gradient.add_(penalised, alpha=weight_decay)
-        mean.lerp_(gradient, 1 - _BETAS[0])
-        square.lerp_(gradient.square_(), 1 - _BETAS[1])
-        correction = math.sqrt(1 - _BETAS[1] ** step)
-        spread = torch.sqrt(square, out=gradient).add_(_EPSILON * correction)
-        flat.addcdiv_(mean, spread, value=-lr * correction / (1 - _BETAS[0] ** step))
+        adam.step(gradient)
     return {name: weight.numpy().T.copy() for name, weight in zip(start, weights, strict=True)}, float(last.exp())
 
 

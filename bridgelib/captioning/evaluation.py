@@ -20,7 +20,7 @@ from bridgelib.captioning.settings import DecodeSettings
 from bridgelib.captioning.turns import Question
 from bridgelib.core.intervals import over_items
 from bridgelib.core.progress import progress
-from bridgelib.core.workers import side_by_side
+from bridgelib.core.workers import even_size, side_by_side
 from bridgelib.data.corpus import Corpus, TextRow
 from bridgelib.data.demo.scenes import figures_named
 from bridgelib.data.features.store import FeatureStore
@@ -115,7 +115,8 @@ def _answers(
     for image, question in items:
         asked[image].append(question)
     answers: dict[Item, str] = {}
-    batches = ranks.share(list(question_batches(asked.items(), batch_size(model, decode))))
+    size = even_size(len(asked), batch_size(model, decode), model.lm.runtime.device)
+    batches = ranks.share(list(question_batches(asked.items(), size)))
     label = "Answering with the wrong image" if shown else f"Answering with {mode} tokens"
 
     def answered(batch: list[Item]) -> dict[Item, str]:

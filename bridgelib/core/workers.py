@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice
+from math import ceil
 from threading import Barrier
 
 import torch
@@ -17,6 +18,12 @@ _WORKERS = 2
 
 def worker_count(device: torch.device) -> int:
     return _WORKERS if device.type == "cpu" and torch.get_num_threads() % _WORKERS == 0 else 1
+
+
+def even_size(items: int, most: int, device: torch.device) -> int:
+    """A batch's, so that no worker is left with the last one alone. It does not depend on the threads at hand."""
+    at_once = _WORKERS if device.type == "cpu" else 1
+    return ceil(items / (at_once * ceil(items / (at_once * most))))
 
 
 def side_by_side[Item, Result](

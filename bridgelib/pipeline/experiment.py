@@ -17,7 +17,7 @@ def log_experiment(
     """With the params and metrics of the user's own stages, and the time that each of bridgelib's took."""
     params, tags = job.params | own_stages.params(), tracking.origins(job.declaration.deps)
     try:
-        with tracking.started(tracking.EXPERIMENTS, tracking.experiment_name(), params, tags) as run:
+        with tracking.started(run := tracking.Run(), tracking.EXPERIMENTS, tracking.experiment_name(), params, tags):
             stages = _stage_runs(run.client, job.declaration.name)
             run.tag({f"hardware.{name}": data.tags["hardware"] for name, data in stages.items()})
             values = flattened(metrics) | {f"seconds.{name}": data.metrics["seconds"] for name, data in stages.items()}

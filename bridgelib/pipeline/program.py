@@ -29,6 +29,10 @@ def run_stage(name: str, arguments: Sequence[str]) -> None:
         if name != "watch" and (reason := why_not_needed(name, checked_params())):
             logging.getLogger("bridgelib").info("%s does not apply: %s.", name, reason)
             return _write_empty_outputs(declarations()[name])
+    if name != "watch" and _is_main_rank():
+        from bridgelib.pipeline.recorder import recorder  # `watch` has no run, and should not wait for this.
+
+        recorder()  # It starts on one core while the stage imports its code on another.
     sys.argv = [name, *arguments]
     runpy.run_path(str(script(name)), run_name="__main__")
     return None
@@ -43,7 +47,7 @@ def under_dvc() -> bool:
 def clear_errors(stage: str) -> Iterator[None]:
     logger = logging.getLogger("bridgelib")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.INFO if _is_main_rank() else logging.ERROR)
     try:
         yield
     except OmegaConfBaseException as error:
@@ -58,6 +62,10 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _is_main_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _is_off(declaration: Declaration) -> bool:

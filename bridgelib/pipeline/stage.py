@@ -20,6 +20,7 @@ from bridgelib.pipeline.composition import Request, requests
 from bridgelib.pipeline.declaration import Declaration, declarations
 from bridgelib.pipeline.params import read_params
 from bridgelib.pipeline.program import clear_errors, remove, under_dvc
+from bridgelib.pipeline.recorder import recorder
 
 type Metrics = Mapping[str, Any] | None
 
@@ -82,7 +83,7 @@ def _run(function: Function, declaration: Declaration, request: Request, ranks: 
     resumed_from = work.other_machines(job.checkpoint, machine.description(ranks.world_size))
     tags = {"stage": declaration.name, "fingerprint": inputs, "processes": str(ranks.world_size)}
     tags |= tracking.origins(declaration.upstream())
-    with tracking.started(tracking.STAGES, declaration.name, job.params, tags, optional=True) as run:
+    with tracking.started(run := recorder(), tracking.STAGES, declaration.name, job.params, tags):
         for key, value in flattened(function(request.settings, replace(job, log=run.log)) or {}).items():
             run.log(key, value)
         # DVC hashes a stage's inputs after it ends, and would record an edit made meanwhile as used.

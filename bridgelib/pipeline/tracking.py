@@ -34,14 +34,12 @@ _DEFAULTS = {
 
 
 @contextmanager
-def started(
-    experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str], *, optional: bool = False
-) -> Iterator[Run]:
-    """A run that ends with the block, however that ends. If it is `optional`, a store that is down costs only it."""
-    run, status = Run(optional), "FINISHED"
+def started(run: Any, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> Iterator[None]:
+    """Start `run`, a Run or a Recorder, and end it with the block, however that ends."""
+    status = "FINISHED"
     try:
         run.start(experiment, name, params, circumstances() | dict(tags))
-        yield run
+        yield
     except BaseException:
         status = "KILLED" if was_interrupted() else "FAILED"
         raise
@@ -50,7 +48,8 @@ def started(
 
 
 class Run:
-    def __init__(self, optional: bool) -> None:
+    def __init__(self, *, optional: bool = False) -> None:
+        """If it is `optional`, a store that is down costs only the run."""
         for key, value in _DEFAULTS.items():
             os.environ.setdefault(key, value)
         import mlflow
@@ -58,7 +57,7 @@ class Run:
         self._mlflow, self._optional = mlflow, optional
         self.id: str | None = None  # None while there is no run to write to
         self._waiting: list[Any] = []
-        self._written = 0.0
+        self._written, self._open = 0.0, False
 
     def start(self, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{paths.ROOT / 'mlflow.db'}"
@@ -72,6 +71,7 @@ class Run:
                 self.client.restore_experiment(found.experiment_id)
             experiment_id = found.experiment_id if found else self.client.create_experiment(experiment, artifacts)
             self.id = self.client.create_run(experiment_id, run_name=name, tags=dict(tags)).info.run_id
+            self._open = True
             entries = [self._mlflow.entities.Param(key, str(value)) for key, value in flattened(params).items()]
             self.client.log_batch(self.id, params=entries)
 
@@ -99,7 +99,8 @@ class Run:
 
     def end(self, status: str) -> None:
         with self._writing():
-            if run := self.id:
+            if (run := self.id) and self._open:
+                self._open = False
                 try:
                     self._flush()
                 finally:
