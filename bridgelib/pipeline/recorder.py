@@ -1,37 +1,42 @@
-"""Record a stage's MLflow run from a process of its own, so that MLflow's slow start overlaps the stage's work."""
+"""Record a stage's MLflow run from a process of its own. MLflow then starts while the stage imports its code."""
 
 import atexit
+import os
 import pickle
-import subprocess
 import sys
-from contextlib import suppress
-from functools import cache, partial
+from contextlib import redirect_stdout, suppress
+from functools import cache, partialmethod
+from subprocess import PIPE, Popen
 from typing import IO, Any
 
+from bridgelib.core.program import start_quickly
 from bridgelib.pipeline.tracking import Run
 
 
 class Recorder:
-    """Takes the calls of an optional `Run`, and returns at once. The program's exit waits until all are written."""
+    """Stands in for an optional `Run`. The program's exit waits until all is written."""
 
     def __init__(self) -> None:
         # Ctrl-C does not reach a new session, so it cannot break off a write.
-        command = [sys.executable, "-m", __name__]
-        self._process, self._used = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True), False
+        self._process: Any = Popen([sys.executable, "-m", __name__], stdin=PIPE, stdout=PIPE, start_new_session=True)
+        self._started = False
         atexit.register(self._finish)
 
-    def __getattr__(self, method: str) -> Any:
-        return partial(self._send, method)
+    def start(self, *arguments: Any) -> None:
+        """Returns once the run exists. A stage that times the machine must have it to itself."""
+        self._started = True
+        self._send("start", *arguments)
+        self._process.stdout.readline()
 
     def _send(self, *call: Any) -> None:
-        self._used, pipe = True, self._process.stdin
-        assert pipe
-        with suppress(BrokenPipeError):  # It has said why it ended, and the stage can go on without it.
-            pipe.write(pickle.dumps(call))
-            pipe.flush()
+        with suppress(BrokenPipeError):  # The stage can go on without it.
+            self._process.stdin.write(pickle.dumps(call))
+            self._process.stdin.flush()
+
+    log, tag, end = partialmethod(_send, "log"), partialmethod(_send, "tag"), partialmethod(_send, "end")
 
     def _finish(self) -> None:
-        if not self._used:
+        if not self._started:
             self._process.kill()
         with suppress(KeyboardInterrupt):
             self._process.communicate()
@@ -43,18 +48,19 @@ def recorder() -> Recorder:
     return Recorder()
 
 
-def _record(calls: IO[bytes]) -> None:
+def _record(calls: IO[bytes], replies: int) -> None:
     """A run that is still open when the calls end has lost its stage."""
     run = Run(optional=True)
-    with suppress(EOFError, pickle.UnpicklingError):
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             method, *arguments = pickle.load(calls)
             getattr(run, method)(*arguments)
+            if method == "start":
+                os.write(replies, b"\n")
     run.end("KILLED")
 
 
 if __name__ == "__main__":
-    from bridgelib.core.program import start_quickly
-
     start_quickly()
-    _record(sys.stdin.buffer)
+    with redirect_stdout(sys.stderr):  # MLflow prints a link to each run on a server.
+        _record(sys.stdin.buffer, replies=1)

@@ -36,8 +36,9 @@ def dropped(runner):
 @pytest.mark.parametrize("name", LANGUAGE_MODELS)
 def test_the_probe_keeps_each_shortcut_exactly_where_it_is_right(models, name, runtime):
     twins = Twins(models.lm(name, runtime))
-    assert dropped(fastest_scorer(twins, 30, 50)) - {"caches"} == DROPPED.get(name, set())
-    assert dropped(fastest_decoder(twins, 30)) == DROPPED.get(name, set())
+    expected = DROPPED.get(name, set()) | ({"packs"} if runtime is BF16 and not twins.lm.can_pack else set())
+    assert dropped(fastest_scorer(twins, 30, 50)) - {"caches"} == expected
+    assert dropped(fastest_decoder(twins, 30)) == expected
 
 
 def test_a_sliding_window_matters_only_past_its_length(models):

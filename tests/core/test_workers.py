@@ -5,7 +5,7 @@ import torch
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.training.captions import step_gradients
-from bridgelib.core.workers import side_by_side
+from bridgelib.core.workers import even_size, side_by_side
 
 CPU = torch.device("cpu")
 
@@ -38,3 +38,10 @@ def test_the_workers_gradients_are_those_of_one_plain_pass(world, two_threads):
     assert step_gradients(model, train, members, low=False) == pytest.approx(plain.item(), rel=1e-5)
     for weight, gradient in zip(model.parameters(), expected, strict=True):
         torch.testing.assert_close(weight.grad, gradient, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("items", "device", "size"), [(65, "cpu", 33), (1, "cpu", 1), (300, "cpu", 50), (65, "cuda", 33), (60, "cuda", 60)]
+)
+def test_even_batches_give_each_worker_as_many(items, device, size):
+    assert even_size(items, 64, torch.device(device)) == size

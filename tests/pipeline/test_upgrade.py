@@ -99,6 +99,14 @@ def test_an_untouched_project_becomes_a_new_one(old, released, tmp_path):
     assert not (old.folder / "stages").exists()
 
 
+@pytest.mark.parametrize(("before", "after"), [("3.9", None), ("'3.13.2'", None), ("3.99", "3.99")])
+def test_the_workflow_gets_the_projects_python_unless_it_has_a_newer_one(old, before, after):
+    old.edit(".github/workflows/verify.yml", '"3.11"', before)
+    upgrade(old.folder)
+    steps = yaml.safe_load((old.folder / ".github/workflows/verify.yml").read_text())["jobs"]["verify"]["steps"]
+    assert str(steps[1]["with"]["python-version"]) == (after or (ROOT / ".python-version").read_text().strip())
+
+
 @pytest.mark.parametrize("options", [{}, {"indent": 4, "default_flow_style": None}])
 def test_files_that_a_program_wrote_back_are_merged_too(old, options):
     for name in ("dvc.yaml", "params.yaml"):
