@@ -1,8 +1,8 @@
 """Record a stage's MLflow run from a process of its own. MLflow then starts while the stage imports its code."""
 
 import atexit
+import json
 import os
-import pickle
 import sys
 from contextlib import redirect_stdout, suppress
 from functools import cache, partialmethod
@@ -11,6 +11,8 @@ from typing import IO, Any
 
 from bridgelib.core.program import start_quickly
 from bridgelib.pipeline.tracking import Run
+
+_LAST_LINE = b"\n"  # Closing the pipe is not enough, because a fork of the stage may hold it open.
 
 
 class Recorder:
@@ -30,7 +32,7 @@ class Recorder:
 
     def _send(self, *call: Any) -> None:
         with suppress(BrokenPipeError):  # The stage can go on without it.
-            self._process.stdin.write(pickle.dumps(call))
+            self._process.stdin.write(json.dumps(call, default=float).encode() + b"\n")
             self._process.stdin.flush()
 
     log, tag, end = partialmethod(_send, "log"), partialmethod(_send, "tag"), partialmethod(_send, "end")
@@ -39,7 +41,7 @@ class Recorder:
         if not self._started:
             self._process.kill()
         with suppress(KeyboardInterrupt):
-            self._process.communicate()
+            self._process.communicate(_LAST_LINE)
 
 
 @cache
@@ -51,9 +53,8 @@ def recorder() -> Recorder:
 def _record(calls: IO[bytes], replies: int) -> None:
     """A run that is still open when the calls end has lost its stage."""
     run = Run(optional=True)
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        while True:
-            method, *arguments = pickle.load(calls)
+    with suppress(BrokenPipeError, json.JSONDecodeError):  # The stage was killed, perhaps within a line.
+        for method, *arguments in map(json.loads, iter(calls.readline, _LAST_LINE)):
             getattr(run, method)(*arguments)
             if method == "start":
                 os.write(replies, b"\n")

@@ -12,6 +12,7 @@ from bridgelib.backbones.language.norms import lean_forwards
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.backbones.pinning import Backbone
+from bridgelib.core.devices import has_bf16
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 from tests.standins import SMOLLM
@@ -48,7 +49,7 @@ def test_a_sliding_window_matters_only_past_its_length(models):
 
 
 def test_the_default_model_takes_every_shortcut():
-    assert not dropped(fastest_decoder(Twins(LanguageModel.load(SMOLLM, BF16)), 30))
+    assert not dropped(fastest_decoder(Twins(LanguageModel.load(SMOLLM, BF16 if has_bf16("cpu") else FP32)), 30))
 
 
 def test_a_twin_leaves_its_model_as_it_was(models):

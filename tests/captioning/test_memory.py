@@ -37,10 +37,10 @@ def full_gpu(*arguments, **options):
 @pytest.mark.parametrize("fault", [too_large, full_gpu])
 def test_out_of_memory_names_the_setting_to_lower(world, fault):
     model = world.model()
-    model.losses = fault
+    model.training_loss = fault
     with pytest.raises(BridgeError, match="Lower train.max_tokens, which is 2048, or set train.activation_check"):
         train_captioner(CaptionSet(model, world.store, world.corpus.texts_of("train")), None, TrainSettings())
-    del model.losses
+    del model.training_loss
     model.decoder = fault
     with pytest.raises(BridgeError, match="Lower decode.batch_size .*, which is 64"):
         evaluate_captioner(model, world.corpus, world.store, DecodeSettings(), "full")

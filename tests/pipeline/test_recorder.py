@@ -26,6 +26,18 @@ def test_all_that_a_stage_logged_is_stored_when_it_exits_and_it_exits_quietly(tm
     assert len(project.mlflow().get_metric_history(run.info.run_id, "loss")) == 3000
 
 
+def test_a_stage_does_not_wait_for_a_fork_that_waits_for_it(tmp_path):
+    fork = """
+import select
+reading, writing = os.pipe()
+if not os.fork():
+    os.close(writing)
+    print("ended" if select.select([reading], [], [], 60)[0] else "stuck", flush=True)
+    os._exit(0)
+"""
+    assert Project(tmp_path).run(sys.executable, "-c", STAGE + fork).endswith("ended\n")
+
+
 def test_the_run_of_a_stage_that_is_killed_is_closed(tmp_path):
     project, killing = Project(tmp_path), f"os.kill(os.getpid(), {signal.SIGKILL})"
     project.run(sys.executable, "-c", STAGE.replace('run.tag({"colour": "red"})', killing), fails=True)

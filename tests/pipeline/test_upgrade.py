@@ -33,6 +33,9 @@ def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     (folder / "library").mkdir()
     subprocess.run(["tar", "-x"], cwd=folder / "library", input=archive.stdout, check=True)
+    # That release was for Python 3.11, whose argparse did not check Hydra's help texts.
+    unchecked = "import argparse; argparse.ArgumentParser._check_help = lambda *_: None"
+    (folder / "library/sitecustomize.py").write_text(unchecked)
     write_classes(folder / "classes")
     library, project = {"PYTHONPATH": str(folder / "library")}, Project(folder / "project")
     command = "import bridgelib.cli; bridgelib.cli.main(['init', 'project', '--classes', 'classes'])"
