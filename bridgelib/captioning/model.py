@@ -35,7 +35,6 @@ from bridgelib.captioning.loss import token_losses
 from bridgelib.captioning.reranking import Reranker
 from bridgelib.captioning.settings import PromptSettings
 from bridgelib.captioning.training.clipping import with_clipped_gradients
-from bridgelib.captioning.training.graphs import LossGraphs
 from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
 
 type Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
@@ -147,13 +146,10 @@ class CaptionModel(nn.Module):
         low: bool,
         shortlist: Shortlist | None = None,
         clip: float | None = None,
-        graphs: LossGraphs | None = None,
     ) -> Tensor:
         """Their sum. With a `shortlist`, only the tokens on it compete. `clip` limits the images' tokens' gradients."""
         (scorer, rows), targets = self._scorer_and_rows(batch, low=low, clip=clip), self._targets(batch[1])
         targets = shortlist.columns(targets) if shortlist else targets
-        if graphs and graphs.serve(scorer, rows):
-            return graphs.loss(scorer, rows, shortlist, targets)
         return token_losses((self._trainer or scorer).logits(rows, None, shortlist), targets).sum()
 
     @cached_property

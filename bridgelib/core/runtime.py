@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import psutil
 import torch
-import torch.utils.deterministic
 
 from bridgelib.core.devices import find_device, has_bf16, has_int8
 from bridgelib.core.distributed import ALONE, Ranks
@@ -76,8 +75,6 @@ def take_over_process(settings: RuntimeSettings | None = None, ranks: Ranks = AL
     if runtime.device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-        # That would also launch a kernel to fill each new tensor.
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     return runtime
 
 

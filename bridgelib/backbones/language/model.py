@@ -80,7 +80,7 @@ class LanguageModel:
     @property
     def can_pack(self) -> bool:
         fits = 3 * self.weight_bytes <= _PACKED_SHARE * self.runtime.memory
-        return fits and (self.runtime.device.type == "cuda" or has_onednn(self.model.get_input_embeddings().weight))
+        return fits and has_onednn(self.model.get_input_embeddings().weight)
 
     @property
     def sample_ids(self) -> Tensor:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 class TokenTree[Token: Hashable]:
@@ -60,13 +59,3 @@ class Rows:
     @property
     def positions(self) -> Tensor:
         return self.visible.sum(-1) - 1
-
-    def padded(self, places: int) -> Rows:
-        """With so many more in each row, which see themselves alone. There must be no cached places."""
-        length = self.embeds.shape[1]
-        itself = torch.eye(length + places, dtype=torch.bool, device=self.visible.device)
-        return Rows(
-            functional.pad(self.embeds, (0, 0, 0, places)),
-            functional.pad(self.visible, (0, places, 0, places)) | itself,
-            self.wanted + self.wanted // length * places,
-        )

@@ -12,7 +12,6 @@ from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
 from bridgelib.captioning.training.dropout import Dropout
-from bridgelib.captioning.training.graphs import LossGraphs
 from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
 from bridgelib.captioning.training.state import TrainingState
 from bridgelib.core.memory import if_out_of_memory
@@ -46,7 +45,7 @@ def train_captioner(
 
     # LoRA could learn to raise the tokens that a shortlist leaves out.
     shortlist = None if lm_weights else train.shortlist()
-    options = {"shortlist": shortlist, "clip": settings.token_clip, "graphs": LossGraphs(model.lm, lm_weights)}
+    options = {"shortlist": shortlist, "clip": settings.token_clip}
     module = nn.ModuleList([model, nn.ParameterList(lm_weights)])
 
     def backward(step: int) -> float:
