@@ -1,10 +1,12 @@
 """Adam in one fused kernel. torch's class for it takes a second or two to import its compiler."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-_USUAL = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class Adam:
@@ -15,5 +17,4 @@ class Adam:
 
     @torch.no_grad()
     def step(self, *gradients: Tensor) -> None:
-        state = (self._weights, list(gradients), self._means, self._squares, [], self._steps)
-        adam(*state, fused=True, amsgrad=False, maximize=False, **self._settings)  # type: ignore[arg-type]
+        adam(self._weights, list(gradients), self._means, self._squares, [], self._steps, fused=True, **self._settings)

@@ -178,9 +178,8 @@ class CaptionModel(nn.Module):
         return Rows(embeds, visibility(trees).to(embeds.device), wanted)
 
     def _targets(self, turns: Sequence[Sequence[Turn]]) -> Tensor:
-        return torch.tensor(
-            [token for own in turns for turn in own for token in turn.answer], device=self.offsets.device
-        )
+        tokens = [token for own in turns for turn in own for token in turn.answer]
+        return torch.tensor(tokens, device=self.offsets.device)
 
     def _scorer_and_rows(self, batch: Batch, *, low: bool = False, clip: float | None = None) -> tuple[Runner, Rows]:
         images, turns = batch

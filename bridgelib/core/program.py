@@ -21,13 +21,17 @@ def start_quickly() -> None:
     """Call this before torch is imported."""
     # Importing torch and transformers makes a million objects, which the collector would walk again and again.
     gc.set_threshold(200_000)
-    # Its last walk, at exit, is spared too, unless Triton is loaded, which would report its objects as leaked.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_the_last_collection)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks Linux for huge pages, so there are fewer faults
     # oneDNN keeps kernels for 1,024 shapes, and batches keep bringing new ones. Scattered through the heap, they
     # stop freed memory from being used again, which costs training about 0.9 GB.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "32")
+
+
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would report its objects as leaked.
+        gc.freeze()
 
 
 def stop_quietly() -> None:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from itertools import batched, chain
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import batched, chain, pairwise
 
 import numpy as np
 import torch
@@ -54,14 +54,16 @@ class VisionEncoder:
         `steady` fills the last batch, so that no image's bits depend on how many came with it.
         """
 
-        def encoded(grids: tuple[np.ndarray, ...]) -> list[Encoded]:
-            filler = grids[:1] * (size - len(grids)) if steady else ()
+        def encoded(batch: Sequence[Future[np.ndarray]]) -> list[Encoded]:
+            grids = [future.result() for future in batch]
+            filler = grids[:1] * (size - len(grids)) if steady else []
             return self._encode_batch(grids + filler, self.spec.max_patches)[: len(grids)]
 
         size = max(1, self.batch_size // worker_count(self.device))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            grids = pool.map(partial(cut_patches, spec=self.spec), sources, buffersize=size)
-            yield from chain.from_iterable(side_by_side(encoded, batched(grids, size), self.device))
+            batches = batched((pool.submit(cut_patches, source, self.spec) for source in sources), size)
+            ahead = (batch for batch, _decoding in pairwise(chain(batches, [()])))
+            yield from chain.from_iterable(side_by_side(encoded, ahead, self.device))
 
     @torch.inference_mode()
     def _encode_batch(self, grids: Sequence[np.ndarray], length: int) -> list[Encoded]:

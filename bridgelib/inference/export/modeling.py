@@ -114,11 +114,8 @@ class BridgeModel(PreTrainedModel, GenerationMixin):
         best = []
         for image, (rows, merits) in enumerate(beams_of_images):
             tokens = [list(takewhile(lambda token: token != end, row)) for row in rows.tolist()]
-            best.append(
-                rows[
-                    tokens.index(advice.ranked(image, list(map(Found, merits.tolist(), tokens, strict=True)))[0].tokens)
-                ]
-            )
+            found = list(map(Found, merits.tolist(), tokens, strict=True))
+            best.append(rows[tokens.index(advice.ranked(image, found)[0].tokens)])
         return torch.stack(best)
 
     def _embed(self, input_ids: Tensor, images: list[Seen]) -> Tensor:
