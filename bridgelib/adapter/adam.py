@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-_USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+_USUAL = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class Adam:
     def __init__(self, weights: list[Tensor], lr: float, weight_decay: float = 0.0) -> None:
-        self._weights, self._settings = weights, _USUAL | {"lr": lr, "weight_decay": weight_decay}
+        self._weights = weights
+        self._settings: dict[str, Any] = _USUAL | {"lr": lr, "weight_decay": weight_decay}
         self._means, self._squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
         self._steps = [torch.zeros(()) for _ in weights]
 
