@@ -7,19 +7,19 @@ import torch
 from bridgelib.core.linear import FrozenLinear
 from bridgelib.core.runtime import Runtime
 
-_SECONDS = 0.2
+_SECONDS = 0.3
 
 
 def operations_a_second(runtime: Runtime) -> float:
     """Of one process, in the runtime's floating-point format. A GPU needs a larger product to show its speed."""
     side = 768 if runtime.device.type == "cpu" else 4096
     matrix = torch.ones(side, side, dtype=runtime.dtype, device=runtime.device)
-    product, times = FrozenLinear(matrix), [0.0]
-    while len(times) < 4 or sum(times[2:]) < _SECONDS:  # The first call builds its kernel.
+    product, times = FrozenLinear(matrix), list[float]()
+    while len(times) < 3 or sum(times[1:]) < _SECONDS:  # The first call builds its kernel.
         start = time.perf_counter()
         product(matrix)[0, 0].item()
         times.append(time.perf_counter() - start)
-    return 2 * side**3 * len(times[2:]) / sum(times[2:])
+    return 2 * side**3 / min(times)  # In so short a trial, any other process would spoil a mean.
 
 
 def in_words(seconds: float) -> str:
