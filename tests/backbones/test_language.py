@@ -12,12 +12,12 @@ from bridgelib.backbones.language.norms import lean_forwards
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.backbones.pinning import Backbone
-from bridgelib.core.devices import has_bf16
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.runtime import Runtime
 from tests.standins import SMOLLM
 from tests.tiny import BF16, FP32, LANGUAGE_MODELS
 
+PACKS_BF16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
 # What each architecture must do without. The others take every shortcut.
 DROPPED = {
     "gemma2": {"lean_attention"},
@@ -37,7 +37,7 @@ def dropped(runner):
 @pytest.mark.parametrize("name", LANGUAGE_MODELS)
 def test_the_probe_keeps_each_shortcut_exactly_where_it_is_right(models, name, runtime):
     twins = Twins(models.lm(name, runtime))
-    expected = DROPPED.get(name, set()) | ({"packs"} if runtime is BF16 and not twins.lm.can_pack else set())
+    expected = DROPPED.get(name, set()) | ({"packs"} if runtime is BF16 and not PACKS_BF16 else set())
     assert dropped(fastest_scorer(twins, 30, 50)) - {"caches"} == expected
     assert dropped(fastest_decoder(twins, 30)) == expected
 
@@ -49,7 +49,7 @@ def test_a_sliding_window_matters_only_past_its_length(models):
 
 
 def test_the_default_model_takes_every_shortcut():
-    assert not dropped(fastest_decoder(Twins(LanguageModel.load(SMOLLM, BF16 if has_bf16("cpu") else FP32)), 30))
+    assert not dropped(fastest_decoder(Twins(LanguageModel.load(SMOLLM, BF16 if PACKS_BF16 else FP32)), 30))
 
 
 def test_a_twin_leaves_its_model_as_it_was(models):
