@@ -1,8 +1,10 @@
 """Score the bundled captioner."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from bridgelib.captioning.evaluation import evaluate_captioner
+from bridgelib.captioning.files import stored_tokenizer
 from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import ConnectorSettings, DecodeSettings, TrainSettings
 from bridgelib.core.settings import RuntimeSettings
@@ -26,11 +28,12 @@ class Settings:
 
 @parallel_stage
 def main(settings: Settings, job: Job) -> Metrics:
-    model, mode = CaptionModel.load(paths.CAPTIONER, load_lm(settings, job)), settings.connector.tokens
+    def load(folder: Path) -> CaptionModel:
+        return CaptionModel.load(folder, load_lm(settings, job, stored_tokenizer(folder)))
+
+    model, mode = load(paths.CAPTIONER), settings.connector.tokens
     corpus, store = Corpus.load(paths.CAPTION_CORPUS), FeatureStore(paths.CAPTION_FEATURES)
-    untuned = (
-        None if Start.load(paths.START).is_fresh else lambda: CaptionModel.load(paths.UNTUNED, load_lm(settings, job))
-    )
+    untuned = None if Start.load(paths.START).is_fresh else lambda: load(paths.UNTUNED)
     results = evaluate_captioner(model, corpus, store, settings.decode, mode, settings.train.max_tokens, untuned)
     if job.ranks.is_main:
         CAPTION_RESULTS.save_json(paths.CAPTION_RESULTS, results)

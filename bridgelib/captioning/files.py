@@ -1,8 +1,8 @@
 """The files that hold a captioner's trained weights. Reading their fields needs no torch."""
 
-import re
 from pathlib import Path
 
+from bridgelib.backbones.language.stored_tokenizer import StoredTokenizer
 from bridgelib.core.formats import Format
 
 CONNECTOR_FILE, PROMPT_FILE, LORA_FILE = "connector.safetensors", "prompt.safetensors", "lora.safetensors"
@@ -16,7 +16,7 @@ def needs_question(folder: Path) -> bool:
     return PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1]["knows_captions"] is False
 
 
-def tokenizer_class(folder: Path) -> str | None:
-    """Its name in transformers. Version 1 did not store it."""
-    name = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)[1].get("tokenizer_class")
-    return name if name and re.fullmatch(r"\w*Tokenizer\w*", name) else None  # A bundle may name nothing else.
+def stored_tokenizer(folder: Path) -> StoredTokenizer | None:
+    """Only a captioner of a plain Llama has one."""
+    arrays, _ = PROMPT_FORMAT.load_arrays(folder / PROMPT_FILE)
+    return StoredTokenizer(arrays["tokenizer"].tobytes()) if "tokenizer" in arrays else None

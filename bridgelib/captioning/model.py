@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from threading import Lock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,10 +16,12 @@ from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language import lora
 from bridgelib.backbones.language.compiled import compiled_scorer
 from bridgelib.backbones.language.lean import Twins
+from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
 from bridgelib.backbones.language.runner import Runner
 from bridgelib.backbones.language.shortlist import Shortlist
+from bridgelib.backbones.language.stored_tokenizer import definition_of
 from bridgelib.backbones.language.tree import Rows, TokenTree, visibility
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.files import (
@@ -75,9 +78,11 @@ class CaptionModel(nn.Module):
             "knows_captions": self.knows_captions,
             "lora": bool(changes),
             "guide": bool(self.guide),
-            "tokenizer_class": type(self.lm.tokenizer).__name__,
         }
-        PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, {"offsets": self.offsets.detach().cpu().numpy()}, fields)
+        arrays = {"offsets": self.offsets.detach().cpu().numpy()}
+        if is_plain_llama(self.lm.backbone) and (definition := definition_of(self.lm.tokenizer)):
+            arrays["tokenizer"] = np.frombuffer(definition, np.uint8)
+        PROMPT_FORMAT.save_arrays(folder / PROMPT_FILE, arrays, fields)
         if changes:
             LORA_FORMAT.save_arrays(folder / LORA_FILE, changes, {})
         if self.guide:
@@ -119,10 +124,10 @@ class CaptionModel(nn.Module):
     def decoder(self, sequence: int, row: int = 0) -> Runner:
         return self._runner(fastest_decoder, sequence, -(-row // _ROW_STEP) * _ROW_STEP)
 
-    def logits(self, batch: Batch, *, low: bool, shortlist: Shortlist | None = None) -> Tensor:
+    def logits(self, batch: Batch, *, low: bool) -> Tensor:
         """For each answer token, in order."""
         scorer, rows = self._scorer_and_rows(batch, low=low)
-        return scorer.logits(rows, None, shortlist)
+        return scorer.logits(rows)
 
     @contextmanager
     def compiled(self, sample: Batch, check: Batch) -> Iterator[None]:
@@ -147,7 +152,7 @@ class CaptionModel(nn.Module):
         shortlist: Shortlist | None = None,
         clip: float | None = None,
     ) -> Tensor:
-        """Their sum. With a `shortlist`, only the tokens on it compete. `clip` limits the images' tokens' gradients."""
+        """Summed nats. With a `shortlist`, only its tokens compete. `clip` limits the images' tokens' gradients."""
         (scorer, rows), targets = self._scorer_and_rows(batch, low=low, clip=clip), self._targets(batch[1])
         targets = shortlist.columns(targets) if shortlist else targets
         return token_losses((self._trainer or scorer).logits(rows, None, shortlist), targets).sum()

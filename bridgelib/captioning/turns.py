@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -62,11 +62,11 @@ class Prompter:
 
     @classmethod
     def restored(cls, tokenizer: Any, fields: dict[str, Any]) -> Prompter:
-        template = Template.of(tokenizer, chat=False)
         stored = fields["template"]
-        if "earlier_cue" not in stored and stored["cue"] != template.cue:  # Version 1 did not store how a turn follows.
-            template = Template.of(tokenizer, chat=True)
-        return cls(tokenizer, replace(template, **stored), fields["text"])
+        if "earlier_cue" not in stored:  # Version 1 did not store how a turn follows.
+            plain = Template.of(tokenizer, chat=False)
+            stored = asdict(plain if stored["cue"] == plain.cue else Template.of(tokenizer, chat=True)) | stored
+        return cls(tokenizer, Template(**stored), fields["text"])
 
     def tokens(self, question: Question) -> tuple[Token, ...]:
         """All between the image and the answer."""

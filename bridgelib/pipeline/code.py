@@ -21,6 +21,7 @@ COMPUTING = {
     "sklearn": ["scikit-learn"],
     "transformers": ["transformers", "tokenizers"],
     **{name: [name] for name in ("jinja2", "matplotlib", "numpy", "pyarrow", "regex", "safetensors", "scipy")},
+    "tokenizers": ["tokenizers"],
     "torch": ["torch"],
 }
 # These carry settings, messages and records, and change no result.

@@ -12,6 +12,7 @@ from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.language.probe import fastest_decoder, fastest_scorer
+from bridgelib.backbones.language.stored_tokenizer import StoredTokenizer, definition_of
 from bridgelib.backbones.language.tree import Rows
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
@@ -24,8 +25,7 @@ from tests.tiny import BF16, FP32
 @torch.no_grad()
 def test_it_gives_the_logits_of_the_stock_models_twin(models, name, runtime):
     stock = LanguageModel.load(SMOLLM, runtime) if name == "real" else models.lm(name, runtime)
-    own = LanguageModel.load_quickly(stock.backbone, runtime, tokenizer_class=type(stock.tokenizer).__name__)
-    assert own.tokenizer.backend_tokenizer.to_str() == stock.tokenizer.backend_tokenizer.to_str()
+    own = LanguageModel.load_quickly(stock.backbone, runtime, tokenizer=StoredTokenizer(definition_of(stock.tokenizer)))
     assert own.description.context == stock.description.context
     ids, logits = torch.randint(300, (3, 9), generator=torch.Generator().manual_seed(0)), []
     for lm in (stock, own):
@@ -56,18 +56,17 @@ def test_any_other_llama_is_left_to_transformers(models, tmp_path, change):
     assert not is_plain_llama(Backbone.pin(str(config.parent)))
 
 
-def test_answering_imports_no_model_code(world, bundles):
+def test_answering_does_not_import_transformers(world, bundles):
     script = f"""
 import sys
 from bridgelib import Captioner, Classifier
 image = {str(next(iter(world.paths.values())))!r}
 Classifier.load({str(bundles / "classifier")!r}).classify(image)
-assert "transformers" not in sys.modules
 Captioner.load({str(bundles / "captioner")!r}).caption(image)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"transformers.modeling_utils", "sympy"} & set(loaded)
+    assert not {"transformers", "sympy"} & set(loaded)
 
 
 @pytest.mark.parametrize("recomputes", [False, True])

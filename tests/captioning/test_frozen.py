@@ -16,15 +16,14 @@ def caption_set(world, name="llama", **prompt):
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma2", "granite", "gpt2"])
-def test_a_shortlist_gives_the_models_own_logits_for_its_tokens(world, monkeypatch, name):
+def test_a_shortlist_gives_the_models_own_loss_among_its_tokens(world, monkeypatch, name):
     monkeypatch.setattr(shortlist, "_RIVALS", 40)
     train = caption_set(world, name)
     short, examples = train.shortlist(), train.examples[:3]
     inputs = [world.store[example.image] for example in examples], [example.turns for example in examples]
     targets = torch.tensor([token for turns in inputs[1] for turn in turns for token in turn.answer])
-    whole, part = (train.model.logits(inputs, low=False, shortlist=one) for one in (None, short))
-    assert part.shape[1] < whole.shape[1] / 2
-    torch.testing.assert_close(part, whole[:, short.ids], atol=1e-4, rtol=1e-4)
+    whole = train.model.logits(inputs, low=False)
+    assert len(short.ids) < whole.shape[1] / 2
     expected = whole[:, short.ids].logsumexp(1) - whole[range(len(targets)), targets]
     torch.testing.assert_close(
         train.training_loss(range(3), low=False, shortlist=short), expected.sum(), atol=1e-4, rtol=1e-4

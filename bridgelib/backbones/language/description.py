@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bridgelib.backbones.families import family_of
+from bridgelib.backbones.language.stored_tokenizer import StoredTokenizer
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.errors import BridgeError
 
@@ -35,14 +36,9 @@ class Description:
         return cls(backbone, tokenizer, context, width, family.markers if family else None, _stops(backbone))
 
     @classmethod
-    def of_llama(cls, backbone: Backbone, tokenizer_class: str) -> Description:
-        """As `load`, without transformers' Auto classes, which take a second to import."""
-        import transformers
-
-        config, tokenizer = (
-            backbone.json_file("config.json"),
-            backbone.pretrained(getattr(transformers, tokenizer_class)),
-        )
+    def of_llama(cls, backbone: Backbone, tokenizer: StoredTokenizer) -> Description:
+        """As `load`, without transformers."""
+        config = backbone.json_file("config.json")
         return cls(
             backbone, tokenizer, config["max_position_embeddings"], config["hidden_size"], None, _stops(backbone)
         )

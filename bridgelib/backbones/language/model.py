@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bridgelib.backbones.families import family_of, whole_model
 from bridgelib.backbones.language.description import Description
 from bridgelib.backbones.language.llama import Llama, is_plain_llama
+from bridgelib.backbones.language.stored_tokenizer import StoredTokenizer
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.linear import has_onednn
 from bridgelib.core.runtime import Runtime
@@ -47,12 +48,12 @@ class LanguageModel:
         runtime: Runtime,
         *,
         trust_remote_code: bool = False,
-        tokenizer_class: str | None = None,
+        tokenizer: StoredTokenizer | None = None,
     ) -> LanguageModel:
-        """To run and train, and not to export. It saves a second to name the tokenizer's class, as `load` gave it."""
+        """To run and train, and not to export. With a bundle's `tokenizer`, it starts sooner still."""
         if not is_plain_llama(backbone):
             return cls.load(backbone, runtime, trust_remote_code=trust_remote_code)
-        description = Description.of_llama(backbone, tokenizer_class) if tokenizer_class else Description.load(backbone)
+        description = Description.of_llama(backbone, tokenizer) if tokenizer else Description.load(backbone)
         return cls(description, Llama(backbone, runtime.dtype).to(runtime.device), runtime)
 
     @property

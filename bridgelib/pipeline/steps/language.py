@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bridgelib.backbones.language.model import LanguageModel
+from bridgelib.backbones.language.stored_tokenizer import StoredTokenizer
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.core.runtime import take_over_process
 from bridgelib.core.settings import RuntimeSettings
@@ -21,9 +22,9 @@ class _Settings(Protocol):
     trust_remote_code: bool
 
 
-def load_lm(settings: _Settings, job: Job) -> LanguageModel:
-    runtime = take_over_process(settings.runtime, job.ranks)
-    return LanguageModel.load_quickly(Backbone.load(paths.LM), runtime, trust_remote_code=settings.trust_remote_code)
+def load_lm(settings: _Settings, job: Job, tokenizer: StoredTokenizer | None = None) -> LanguageModel:
+    runtime, trusted = take_over_process(settings.runtime, job.ranks), settings.trust_remote_code
+    return LanguageModel.load_quickly(Backbone.load(paths.LM), runtime, trust_remote_code=trusted, tokenizer=tokenizer)
 
 
 def pass_on(stage: str, source: Path, target: Path, curve: Path, job: Job) -> None:
