@@ -21,9 +21,13 @@ from tests.standins import SMOLLM
 from tests.tiny import BF16, FP32
 
 
-@pytest.mark.parametrize(("name", "runtime"), [("llama", FP32), ("llama", BF16), ("real", BF16)])
+@pytest.mark.parametrize("packs", [True, False])
+@pytest.mark.parametrize("runtime", [FP32, BF16])
+@pytest.mark.parametrize("name", ["llama", "real"])  # One is stored in fp32, and the other in bf16.
 @torch.no_grad()
-def test_it_gives_the_logits_of_the_stock_models_twin(models, name, runtime):
+def test_it_gives_the_logits_of_the_stock_models_twin(models, monkeypatch, name, runtime, packs):
+    if not packs:
+        monkeypatch.setattr(LanguageModel, "can_pack", False)
     stock = LanguageModel.load(SMOLLM, runtime) if name == "real" else models.lm(name, runtime)
     own = LanguageModel.load_quickly(stock.backbone, runtime, tokenizer=StoredTokenizer(definition_of(stock.tokenizer)))
     assert own.description.context == stock.description.context

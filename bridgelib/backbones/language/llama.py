@@ -52,9 +52,10 @@ class Cache:
 
 class Llama(nn.Module):
     def __init__(self, backbone: Backbone, dtype: torch.dtype) -> None:
+        """The layers' matrices stay as they are stored. Packing converts them, so a copy would only take memory."""
         super().__init__()
         config, self.model = backbone.json_file("config.json"), nn.Module()
-        weights = {name: weight.to(dtype) for name, weight in stored_weights(backbone).items()}
+        weights = {name: one if "_proj" in name else one.to(dtype) for name, one in stored_weights(backbone).items()}
         table = weights["model.embed_tokens.weight"]
         size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
         self.model.embed_tokens = nn.Embedding.from_pretrained(table)
@@ -134,6 +135,9 @@ class _Linear(nn.Linear):
     def __init__(self, weight: Tensor) -> None:
         super().__init__(1, 1, bias=False)
         self.weight = nn.Parameter(weight, requires_grad=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight.to(inputs.dtype))
 
     def reset_parameters(self) -> None:
         """Nothing is drawn, so the caller's random state stays as it is."""

@@ -29,8 +29,8 @@ class Change(nn.Module):
 
 def linear_layers(model: nn.Module) -> dict[str, Any]:
     """By name. A subclass with a forward of its own, such as a router, is not one."""
-    # GPT-2's class is told by name, because importing it takes a second.
-    plain = ("Linear.forward", "Conv1D.forward")
+    # They are told by name, because importing GPT-2's class takes a second.
+    plain = ("Linear.forward", "Conv1D.forward", "_Linear.forward")
     return {name: module for name, module in model.named_modules() if type(module).forward.__qualname__ in plain}
 
 

@@ -54,7 +54,10 @@ class LanguageModel:
         if not is_plain_llama(backbone):
             return cls.load(backbone, runtime, trust_remote_code=trust_remote_code)
         description = Description.of_llama(backbone, tokenizer) if tokenizer else Description.load(backbone)
-        return cls(description, Llama(backbone, runtime.dtype).to(runtime.device), runtime)
+        lm = cls(description, Llama(backbone, runtime.dtype).to(runtime.device), runtime)
+        for weight in () if lm.can_pack else lm.model.parameters():
+            weight.data = weight.to(runtime.dtype)
+        return lm
 
     @property
     def is_own(self) -> bool:
@@ -76,7 +79,7 @@ class LanguageModel:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(weight.nbytes for weight in self.model.parameters())
+        return sum(map(Tensor.numel, self.model.parameters())) * self.runtime.dtype.itemsize
 
     @property
     def can_pack(self) -> bool:

@@ -27,7 +27,10 @@ def packed_products(model: Any, sample: Tensor, *, int8: bool) -> Products:
     for name, tensor in inputs.items():
         readers.setdefault(tensor, {})[name] = model.get_submodule(name)
     head = model.get_output_embeddings()
-    return {tuple(own): Product(list(own.values()), int8 and head not in own.values()) for own in readers.values()}
+    return {
+        tuple(own): Product(list(own.values()), sample.dtype, int8 and head not in own.values())
+        for own in readers.values()
+    }
 
 
 def packed_forwards(products: Products) -> dict[str, Callable[[Tensor], Tensor]]:
@@ -58,7 +61,7 @@ def watching_inputs(
 
 
 class Product:
-    def __init__(self, layers: Sequence[Any], int8_gradients: bool) -> None:
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype, int8_gradients: bool) -> None:
         matrices = [matrix_of(layer) for layer in layers]
         self._changes = list(filter(None, map(change_of, layers)))  # from LoRA, for all of the layers or none
         self._widths = [len(matrix) for matrix in matrices]
@@ -67,8 +70,8 @@ class Product:
             for layer, matrix in zip(layers, matrices, strict=True)
         ]
         has_bias = any(layer.bias is not None for layer in layers)
-        matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
-        self._packed = FrozenLinear(matrix, torch.cat(biases) if has_bias else None, int8_gradients=int8_gradients)
+        matrix, bias = torch.cat(matrices) if len(matrices) > 1 else matrices[0], torch.cat(biases).to(dtype)
+        self._packed = FrozenLinear(matrix.to(dtype), bias if has_bias else None, int8_gradients=int8_gradients)
         self._frozen: FrozenLinear | RoundedLinear = self._packed
         self._unread: dict[Tensor, dict[int, Tensor]] = {}  # by input, the parts that no layer has asked for yet
 
