@@ -19,7 +19,7 @@ verify: $(READY)
 
 test: $(READY)
 	@# Much of the tests' time goes to starting programs, which uses one core.
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(VENV)/bin/ruff check

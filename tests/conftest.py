@@ -8,6 +8,14 @@ from tests import tiny
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all the tests of the real pipeline, so that it is built once. They are slow, and start first."""
+    items.sort(key=lambda item: "finished" not in item.fixturenames)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("pipeline" if "finished" in item.fixturenames else item.location[0]))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Public data sets that the project does not commit. docs/architecture.md lists them."""

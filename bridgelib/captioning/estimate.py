@@ -12,7 +12,15 @@ from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import VAL_IMAGES, sample_of
-from bridgelib.captioning.settings import AlignSettings, ConnectorSettings, DecodeSettings, LoraSettings, TrainSettings
+from bridgelib.captioning.settings import (
+    AlignSettings,
+    ConnectorSettings,
+    DecodeSettings,
+    LoraSettings,
+    PromptSettings,
+    TrainSettings,
+)
+from bridgelib.captioning.training.frozen import PROMPT_IMAGES, PROMPT_STEPS
 from bridgelib.captioning.turns import Prompter, measure
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.speed import in_words, operations_a_second
@@ -28,6 +36,7 @@ _SECONDS_TO_START = 45  # of all the stages
 
 class Settings(Protocol):
     connector: ConnectorSettings
+    prompt: PromptSettings
     align: AlignSettings
     train: TrainSettings
     lora: LoraSettings
@@ -70,13 +79,14 @@ def costs(
     epochs = settings.train.epochs + settings.lora.epochs
     training = len(images["train"]) * epochs * forward
     pace = _COMPILED if compiling_pays(runtime, training / 2) else _TRAINING
+    teaches = fresh and settings.train.epochs and settings.prompt.learned and settings.train.prompt_lr
+    validating = min(len(images["val"]), VAL_IMAGES) * epochs
+    uncompiled = (validating + 2 * PROMPT_STEPS * PROMPT_IMAGES * bool(teaches)) * forward
     aligning = 6 * tokens * sum(weight.numel() for weight in connector.module.parameters()) * settings.align.epochs
     searches = len(images[corpus.scored_split]) * (settings.decode.beams + _BEAMS_FOR_THE_PREFIX)
     return {
         "features": len(corpus.images) * encoding_cost(connector.encoder, runtime),
-        "training": len(images["train"]) * fresh * aligning / _ALIGNING
-        + 2 * training / pace
-        + min(len(images["val"]), VAL_IMAGES) * epochs * forward / _TRAINING,
+        "training": len(images["train"]) * fresh * aligning / _ALIGNING + 2 * training / pace + uncompiled / _TRAINING,
         "scoring": forward * (2 * len(images["val"]) / _TRAINING + searches / _SCORING),
     }
 

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from bridgelib.core.errors import BridgeError, require_choice
 from bridgelib.core.formats import OFF, Format
 from bridgelib.data.corpus import save_images
+from bridgelib.data.settings import DataSettings
 from bridgelib.pipeline import paths
 from bridgelib.pipeline.declaration import Declaration, declarations, script
 from bridgelib.pipeline.params import checked_params, explained
@@ -23,12 +24,14 @@ from bridgelib.pipeline.start import why_not_needed
 def run_stage(name: str, arguments: Sequence[str]) -> None:
     with clear_errors(name):
         require_choice("The stage", name, declarations())
-        # Asked here, so that a stage with nothing to do does not wait for torch.
-        if under_dvc() and name != "watch" and _is_off(declarations()[name]):
-            return _write_empty_outputs(declarations()[name])
-        if name != "watch" and (reason := why_not_needed(name, checked_params())):
-            logging.getLogger("bridgelib").info("%s does not apply: %s.", name, reason)
-            return _write_empty_outputs(declarations()[name])
+        if name != "watch":  # It checks the settings itself.
+            params = checked_params()
+            # Asked here, so that a stage with nothing to do does not wait for torch.
+            if under_dvc() and _is_off(declarations()[name], params.data):
+                return _write_empty_outputs(declarations()[name])
+            if reason := why_not_needed(name, params):
+                logging.getLogger("bridgelib").info("%s does not apply: %s.", name, reason)
+                return _write_empty_outputs(declarations()[name])
     if name != "watch" and _is_main_rank():
         from bridgelib.pipeline.recorder import recorder  # `watch` has no run, and should not wait for this.
 
@@ -68,9 +71,9 @@ def _is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _is_off(declaration: Declaration) -> bool:
+def _is_off(declaration: Declaration, data: DataSettings) -> bool:
     """Whether all the data that it follows from belongs to a task that is off."""
-    data, upstream = checked_params().data, declaration.upstream()
+    upstream = declaration.upstream()
     tasks = [task for task in paths.TASKS if task.watched in upstream]
     return bool(tasks) and not any(data.uses(getattr(data, task.name)) for task in tasks)
 

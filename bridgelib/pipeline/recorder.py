@@ -52,13 +52,14 @@ def recorder() -> Recorder:
 
 def _record(calls: IO[bytes], replies: int) -> None:
     """A run that is still open when the calls end has lost its stage."""
-    run = Run(optional=True)
+    run, method = Run(optional=True), "end"
     with suppress(BrokenPipeError, json.JSONDecodeError):  # The stage was killed, perhaps within a line.
         for method, *arguments in map(json.loads, iter(calls.readline, _LAST_LINE)):
             getattr(run, method)(*arguments)
             if method == "start":
                 os.write(replies, b"\n")
-    run.end("KILLED")
+    if method != "end":
+        run.end("KILLED")
 
 
 if __name__ == "__main__":

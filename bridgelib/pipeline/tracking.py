@@ -57,7 +57,7 @@ class Run:
         self._mlflow, self._optional = mlflow, optional
         self.id: str | None = None  # None while there is no run to write to
         self._waiting: list[Any] = []
-        self._written, self._open = 0.0, False
+        self._written = 0.0
 
     def start(self, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{paths.ROOT / 'mlflow.db'}"
@@ -71,7 +71,6 @@ class Run:
                 self.client.restore_experiment(found.experiment_id)
             experiment_id = found.experiment_id if found else self.client.create_experiment(experiment, artifacts)
             self.id = self.client.create_run(experiment_id, run_name=name, tags=dict(tags)).info.run_id
-            self._open = True
             entries = [self._mlflow.entities.Param(key, str(value)) for key, value in flattened(params).items()]
             self.client.log_batch(self.id, params=entries)
 
@@ -99,8 +98,7 @@ class Run:
 
     def end(self, status: str) -> None:
         with self._writing():
-            if (run := self.id) and self._open:
-                self._open = False
+            if run := self.id:
                 try:
                     self._flush()
                 finally:

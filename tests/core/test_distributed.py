@@ -14,6 +14,7 @@ from bridgelib.captioning.settings import AlignSettings, DecodeSettings, LoraSet
 from bridgelib.captioning.statistics.vision import vision_spectrum
 from bridgelib.captioning.training.alignment import align
 from bridgelib.captioning.training.captions import train_captioner
+from bridgelib.captioning.training.frozen import teach_prompt
 from bridgelib.captioning.training.loop import Callbacks
 from bridgelib.captioning.training.lora import tune_with_lora
 from bridgelib.core.distributed import Ranks
@@ -41,6 +42,8 @@ def everything(own, count, models, world_folder, folder):
     texts = [row._replace(text=row.text * (1 + number % 5)) for number, row in enumerate(world.corpus.texts)]
     model, corpus = world.model(runtime=runtime), replace(world.corpus, texts=texts)
     found["align"] = align(model.paired, model.lm, world.store, world.corpus.texts_of("train"), AlignSettings(3))
+    teach_prompt(CaptionSet(model, world.store, corpus.texts_of("train")), low=False, seed=0)
+    found["prompt"] = model.offsets.flatten().tolist()
     for batch_size in (2, 7):
         settings = TrainSettings(epochs=1, batch_size=batch_size, max_tokens=150, mixed_modes=0.3)
         sets = (CaptionSet(model, world.store, corpus.texts_of(split), 150) for split in ("train", "val"))
@@ -81,7 +84,7 @@ def test_each_image_is_encoded_once_into_the_same_store(folder, found):
 @pytest.mark.parametrize(
     ("key", "error"),
     [("spectrum of 2", 1e-9), ("spectrum of 40", 1e-9)]
-    + [(key, 1e-4) for key in ("align", "train by 2", "train by 7", "lora", "weights")],
+    + [(key, 1e-4) for key in ("align", "prompt", "train by 2", "train by 7", "lora", "weights")],
 )
 def test_results_differ_by_float_error_alone(found, key, error):
     assert len(found[0][key]) > 2

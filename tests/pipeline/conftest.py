@@ -4,7 +4,8 @@ from tests.pipeline.project import Project, write_classes
 from tests.tiny import write_captions
 
 SMALL = {
-    "train": {"epochs": 1},
+    # The prompt's own steps would take five times as long as the epoch. tests/captioning has them.
+    "train": {"epochs": 1, "lr": 1e-4, "prompt_lr": 0.0},
     "align": {"epochs": 1},
     "connector": {"shuffle": 1, "tokens": "low"},
     "comparison": {"seeds": 2, "baselines": ["gda"]},

@@ -14,7 +14,7 @@ from bridgelib.captioning.turns import Question
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 
-_PROMPT_STEPS, _PROMPT_IMAGES = 16, 4
+PROMPT_STEPS, PROMPT_IMAGES = 16, 4
 _PROMPT_RATE = 0.3  # of an embedding's typical value
 _PROMPT_BETAS = (0.8, 0.95)  # Adam must forget the first gradients within these few steps.
 
@@ -45,7 +45,7 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
     Until it does, the connector's gradients are huge and erratic. They undo alignment, and magnify rounding.
     """
     model = train.model
-    plan = plan_batches(train.lengths, _PROMPT_IMAGES, -(-_PROMPT_STEPS * _PROMPT_IMAGES // len(train)), seed + 1)
+    plan = plan_batches(train.lengths, PROMPT_IMAGES, -(-PROMPT_STEPS * PROMPT_IMAGES // len(train)), seed + 1)
     with torch.no_grad():
         rate = _PROMPT_RATE * float(model.embed(model.prompter.tokens(Question())).square().mean().sqrt())
     groups = [{"params": [model.offsets], "lr": rate, "weight_decay": 0.0, "betas": _PROMPT_BETAS}]
@@ -59,5 +59,5 @@ def teach_prompt(train: CaptionSet, *, low: bool, seed: int) -> None:
     model.connector.requires_grad_(False)
     # Each image pulls on each token alike. Otherwise the steepest would decide, and that depends on rounding.
     with model.offsets.register_hook(functional.normalize):
-        optimise("prompt", model, groups, _PROMPT_STEPS, backward, Callbacks(), model.lm.runtime.ranks)
+        optimise("prompt", model, groups, PROMPT_STEPS, backward, Callbacks(), model.lm.runtime.ranks)
     model.connector.requires_grad_(True)

@@ -1,0 +1,37 @@
+import pytest
+
+from bridgelib.captioning import estimate
+from bridgelib.captioning.dataset import CaptionSet
+from bridgelib.captioning.training.frozen import train_frozen
+from bridgelib.core.speed import in_words
+from bridgelib.inference.fit_settings import FitSettings
+from tests.tiny import FP32
+
+GIVEN = {"init": "portal", "encoder": "", "lm": "", "seed": 0, "trust_remote_code": False, "align.epochs": 0}
+
+
+@pytest.mark.parametrize("change", [{"train.epochs": 1}, {"train.epochs": 4}, {"train.prompt_lr": 0}], ids=str)
+def test_training_is_counted_as_the_passes_that_it_makes(world, monkeypatch, change):
+    settings, model, passes = FitSettings.of(GIVEN | change), world.model(), []
+    for name, directions in (("training_loss", 2), ("losses", 1)):
+
+        def counted(own, members, *, run=getattr(CaptionSet, name), directions=directions, **options):  # noqa: B008
+            passes.append(directions * len(members))
+            return run(own, members, **options)
+
+        monkeypatch.setattr(CaptionSet, name, counted)
+    train_frozen(model, world.corpus, world.store, settings.train)
+
+    monkeypatch.setattr(estimate, "_parameters", lambda _: 1 / 2)
+    monkeypatch.setattr(estimate, "measure", lambda *_: (1, 1))
+    monkeypatch.setattr(estimate, "_TRAINING", 1)
+    costs = estimate.costs(world.corpus, model.paired, model.prompter, settings, FP32, fresh=True)
+    assert costs["training"] == pytest.approx(sum(passes), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [(44, "under a minute"), (50, "about 1 minute"), (1130, "about 19 minutes"), (50_000, "about 14 hours")],
+)
+def test_a_time_is_said_no_more_exactly_than_it_is_known(seconds, words):
+    assert in_words(seconds) == words
