@@ -13,6 +13,8 @@ from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.dataset import VAL_IMAGES, sample_of
 from bridgelib.captioning.settings import (
+    PROMPT_IMAGES,
+    PROMPT_STEPS,
     AlignSettings,
     ConnectorSettings,
     DecodeSettings,
@@ -20,7 +22,6 @@ from bridgelib.captioning.settings import (
     PromptSettings,
     TrainSettings,
 )
-from bridgelib.captioning.training.frozen import PROMPT_IMAGES, PROMPT_STEPS
 from bridgelib.captioning.turns import Prompter, measure
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.speed import in_words, operations_a_second

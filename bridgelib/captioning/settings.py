@@ -11,6 +11,7 @@ AUTO_KEYS = (
     "connector.keep", "prompt.text", "align.epochs", "train.epochs", "train.batch_size", "train.dropout",
     "lora.epochs", "lora.rank", "lora.lr", "lora.connector_share", "decode.beams",
 )  # fmt: skip
+PROMPT_STEPS, PROMPT_IMAGES = 16, 4  # The prompt is first trained alone, for so many steps of so many images.
 
 
 @dataclass

@@ -7,18 +7,20 @@ import torch
 from bridgelib.core.linear import FrozenLinear
 from bridgelib.core.runtime import Runtime
 
-_SECONDS = 0.3
+_SECONDS, _SHORTEST_PRODUCT = 0.3, 5e-4
+_FIRST_SIDE = 768
 
 
-def operations_a_second(runtime: Runtime) -> float:
-    """Of one process, in the runtime's floating-point format. A GPU needs a larger product to show its speed."""
-    side = 768 if runtime.device.type == "cpu" else 4096
+def operations_a_second(runtime: Runtime, side: int = _FIRST_SIDE) -> float:
+    """Of one process, in the runtime's floating-point format."""
     matrix = torch.ones(side, side, dtype=runtime.dtype, device=runtime.device)
     product, times = FrozenLinear(matrix), list[float]()
     while len(times) < 3 or sum(times[1:]) < _SECONDS:  # The first call builds its kernel.
         start = time.perf_counter()
         product(matrix)[0, 0].item()
         times.append(time.perf_counter() - start)
+        if times[-1] < _SHORTEST_PRODUCT:  # A GPU needs a larger product to show its speed.
+            return operations_a_second(runtime, 2 * side)
     return 2 * side**3 / min(times)  # In so short a trial, any other process would spoil a mean.
 
 

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from bridgelib.captioning import estimate
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.training.frozen import train_frozen
-from bridgelib.core.speed import in_words
+from bridgelib.core import speed
 from bridgelib.inference.fit_settings import FitSettings
 from tests.tiny import FP32
 
@@ -34,4 +36,17 @@ def test_training_is_counted_as_the_passes_that_it_makes(world, monkeypatch, cha
     [(44, "under a minute"), (50, "about 1 minute"), (1130, "about 19 minutes"), (50_000, "about 14 hours")],
 )
 def test_a_time_is_said_no_more_exactly_than_it_is_known(seconds, words):
-    assert in_words(seconds) == words
+    assert speed.in_words(seconds) == words
+
+
+@pytest.mark.parametrize("rate", [5e10, 5e13])
+def test_the_trial_finds_a_devices_rate_despite_the_time_to_launch(monkeypatch, rate):
+    now = [0.0]
+
+    def product(matrix):
+        now[0] += 3e-5 + 2 * len(matrix) ** 3 / rate
+        return matrix
+
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(speed, "FrozenLinear", lambda _: product)
+    assert speed.operations_a_second(FP32) == pytest.approx(rate, rel=0.06)

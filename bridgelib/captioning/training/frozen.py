@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.model import CaptionModel
-from bridgelib.captioning.settings import TrainSettings
+from bridgelib.captioning.settings import PROMPT_IMAGES, PROMPT_STEPS, TrainSettings
 from bridgelib.captioning.training.batches import plan_batches
 from bridgelib.captioning.training.captions import memory_advice, train_captioner
 from bridgelib.captioning.training.loop import Callbacks, add_gradients, optimise
@@ -14,7 +14,6 @@ from bridgelib.captioning.turns import Question
 from bridgelib.data.corpus import Corpus
 from bridgelib.data.features.store import FeatureStore
 
-PROMPT_STEPS, PROMPT_IMAGES = 16, 4
 _PROMPT_RATE = 0.3  # of an embedding's typical value
 _PROMPT_BETAS = (0.8, 0.95)  # Adam must forget the first gradients within these few steps.
 
