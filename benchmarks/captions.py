@@ -1,5 +1,6 @@
 """Training and captioning."""
 
+import math
 import random
 import tempfile
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import batched
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -70,7 +72,8 @@ def our_training(bench: Bench, each: int, with_lora: bool = False, merges: bool 
     # The sample stands for a long run or a short one. Compiling happens once, and is not timed.
     compiling = ExitStack()
     if long and model.lm.runtime.int8:
-        compiling.enter_context(train.compiled(settings.batch_size))
+        compiling.enter_context(train.in_int8(settings.batch_size, math.inf))
+        compiling.enter_context(patch("bridgelib.captioning.training.captions.int8_pays", return_value=False))
     run(CaptionSet(model, store, rows[: each * settings.batch_size]))
 
     def timed() -> None:

@@ -38,7 +38,7 @@ from tests.standins import save_jais
 
 FP32, BF16 = Runtime(torch.device("cpu"), "fp32"), Runtime(torch.device("cpu"), "bf16")
 INT8 = Runtime(torch.device("cpu"), "int8")
-needs_int8 = pytest.mark.skipif(not has_int8("cpu"), reason="this CPU lacks bf16 or VNNI")
+needs_int8 = pytest.mark.skipif(not has_int8("cpu"), reason="this CPU lacks AVX2")
 COLOURS = {"red": (220, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 220), "white": (235, 235, 235)}
 CHAT = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|stop|>\n{% endfor %}"

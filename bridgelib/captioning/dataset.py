@@ -92,13 +92,13 @@ class CaptionSet:
             return None
         return Guide.fit(torch.from_numpy(self.store.pooled(images)), [captions[image] for image in images], loss)
 
-    def compiled(self, batch_size: int) -> AbstractContextManager[None]:
-        """Within the block, steps of this size are faster. Getting there takes up to a minute."""
+    def in_int8(self, batch_size: int, work: float) -> AbstractContextManager[None]:
+        """Within the block, steps of this size are faster. With much `work` to do, they are also compiled."""
         runtime = self.model.lm.runtime
         sample = [place * len(self) // _SAMPLED_EXAMPLES for place in range(_SAMPLED_EXAMPLES)]
         in_a_pass = max(1, batch_size // runtime.ranks.world_size // worker_count(runtime.device))
         calibration, check = sample[::2], next(self.passes(sample[1::2]))[:in_a_pass]
-        return self.model.compiled(self._inputs(calibration), self._inputs(check))
+        return self.model.in_int8(self._inputs(calibration), self._inputs(check), work)
 
     @torch.no_grad()
     def shortlist(self) -> Shortlist | None:

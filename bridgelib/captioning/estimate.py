@@ -4,10 +4,11 @@ import logging
 import math
 from typing import Protocol
 
+import torch
 from safetensors import safe_open
 
 from bridgelib.backbones.encoder.cost import encoding_cost
-from bridgelib.backbones.language.compiled import compiling_pays
+from bridgelib.backbones.language.int8_twin import int8_pays
 from bridgelib.backbones.pinning import Backbone
 from bridgelib.captioning.connectors.merging import kept
 from bridgelib.captioning.connectors.paired import PairedConnector
@@ -30,7 +31,8 @@ from bridgelib.data.corpus import Corpus
 logger = logging.getLogger(__name__)
 _SAMPLED_IMAGES = 200
 # Each kind of work's share of the machine's rate on one large product, from the run in docs/benchmarks.md.
-_ALIGNING, _TRAINING, _COMPILED, _SCORING = 0.4, 0.7, 1.0, 1.8
+_ALIGNING, _TRAINING, _IN_INT8, _SCORING = 0.4, 0.7, 1.0, 1.8
+_GAIN_IN_FP32 = 1.5  # Its products are so slow that training loses less between them.
 _BEAMS_FOR_THE_PREFIX = 3  # Reading the image and the prompt costs as much as this many beams.
 _SECONDS_TO_START = 45  # of all the stages
 
@@ -79,15 +81,16 @@ def costs(
 
     epochs = settings.train.epochs + settings.lora.epochs
     training = len(images["train"]) * epochs * forward
-    pace = _COMPILED if compiling_pays(runtime, training / 2) else _TRAINING
+    pace = _IN_INT8 if int8_pays(runtime, training / 2) else _TRAINING
     teaches = fresh and settings.train.epochs and settings.prompt.learned and settings.train.prompt_lr
     validating = min(len(images["val"]), VAL_IMAGES) * epochs
-    uncompiled = (validating + 2 * PROMPT_STEPS * PROMPT_IMAGES * bool(teaches)) * forward
+    in_floats = (validating + 2 * PROMPT_STEPS * PROMPT_IMAGES * bool(teaches)) * forward
     aligning = 6 * tokens * sum(weight.numel() for weight in connector.module.parameters()) * settings.align.epochs
+    learning = len(images["train"]) * fresh * aligning / _ALIGNING + 2 * training / pace + in_floats / _TRAINING
     searches = len(images[corpus.scored_split]) * (settings.decode.beams + _BEAMS_FOR_THE_PREFIX)
     return {
         "features": len(corpus.images) * encoding_cost(connector.encoder, runtime),
-        "training": len(images["train"]) * fresh * aligning / _ALIGNING + 2 * training / pace + uncompiled / _TRAINING,
+        "training": learning / (_GAIN_IN_FP32 if runtime.dtype == torch.float32 else 1),
         "scoring": forward * (2 * len(images["val"]) / _TRAINING + searches / _SCORING),
     }
 

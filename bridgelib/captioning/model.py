@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from bridgelib.backbones.encoder.spec import Encoded
 from bridgelib.backbones.language import lora
-from bridgelib.backbones.language.compiled import compiled_scorer
+from bridgelib.backbones.language.int8_twin import int8_scorer
 from bridgelib.backbones.language.lean import Twins
 from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
@@ -39,6 +39,7 @@ from bridgelib.captioning.reranking import Reranker
 from bridgelib.captioning.settings import PromptSettings
 from bridgelib.captioning.training.clipping import with_clipped_gradients
 from bridgelib.captioning.turns import Prompter, Question, Token, Turn, measure
+from bridgelib.core.workers import as_one_worker
 
 type Group = tuple[Tensor, Sequence[Turn]]  # an image's prefix, and the turns that share a row with it
 type Batch = tuple[Sequence[Encoded], Sequence[Sequence[Turn]]]  # images, and each one's turns
@@ -130,15 +131,18 @@ class CaptionModel(nn.Module):
         return scorer.logits(rows)
 
     @contextmanager
-    def compiled(self, sample: Batch, check: Batch) -> Iterator[None]:
-        """Within the block, `training_loss` comes from a compiled twin, where that works."""
-        with torch.no_grad():
-            (_, calibration), (scorer, trial) = map(self._scorer_and_rows, (sample, check))
-        with compiled_scorer(self._twins, scorer, calibration, trial) as self._trainer:
-            try:
+    def in_int8(self, sample: Batch, check: Batch, work: float) -> Iterator[None]:
+        """Within the block, `training_loss` comes from a twin in int8, where that works."""
+        # Kernels are built for a number of threads. And so calibration rounds alike in one process and in two.
+        with as_one_worker(self.lm.runtime.device):
+            with torch.no_grad():
+                (_, calibration), (scorer, trial) = map(self._scorer_and_rows, (sample, check))
+            self._trainer = int8_scorer(self._twins, scorer, calibration, trial, work)
+        try:
+            with torch.compiler.set_stance("eager_on_recompile"):  # A rare shape is not worth compiling again.
                 yield
-            finally:
-                self._trainer = None
+        finally:
+            self._trainer = None
 
     def losses(self, images: Sequence[Encoded], turns: Sequence[Sequence[Turn]], *, low: bool = False) -> Tensor:
         """Nats for each answer token."""

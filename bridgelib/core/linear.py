@@ -51,7 +51,8 @@ class FrozenLinear:
     @cached_property
     def transposed(self) -> LinearMap:
         """x W, which carries a gradient back."""
-        return (Int8Linear if self._int8_gradients else FrozenLinear)(self._weight.to_dense().T.contiguous())
+        weight = self._weight.to_dense().T.contiguous()
+        return Int8Linear(weight, dtype=self.dtype) if self._int8_gradients else FrozenLinear(weight)
 
     def in_int8(self, largest: Tensor) -> RoundedLinear:
         """`largest` is each input channel's largest size in a sample."""
@@ -61,11 +62,10 @@ class FrozenLinear:
 class RoundedLinear:
     """A FrozenLinear whose result, too, is from a product in int8."""
 
-    dtype = torch.bfloat16
-
     def __init__(self, weight: Tensor, bias: Tensor | None, largest: Tensor, transposed: LinearMap) -> None:
         divisors = smoothing(largest, weight.float())
-        self._factors, self._product, self._transposed = 1 / divisors, Int8Linear(weight * divisors, bias), transposed
+        self.dtype, self._factors, self._transposed = weight.dtype, 1 / divisors, transposed
+        self._product = Int8Linear(weight * divisors, bias, dtype=self.dtype)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return _PackedProduct.apply(inputs, self._smoothed_product, self._transposed)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import psutil
 import torch
 
-from bridgelib.core.devices import find_device, has_bf16, has_int8
+from bridgelib.core.devices import fastest_precision, find_device, has_bf16, has_int8
 from bridgelib.core.distributed import ALONE, Ranks
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.memory import keep_freed_memory
@@ -16,7 +16,7 @@ from bridgelib.core.settings import RuntimeSettings
 from bridgelib.core.workers import worker_count
 
 logger = logging.getLogger(__name__)
-_DTYPES = {"int8": torch.bfloat16, "bf16": torch.bfloat16, "fp32": torch.float32}
+_DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,26 @@ class Runtime:
     def choose(cls, settings: RuntimeSettings | None = None) -> Runtime:
         settings = settings or RuntimeSettings()
         device = find_device(settings.device)
-        best = "int8" if has_int8(device) else "bf16" if has_bf16(device) else "fp32"
-        if settings.precision == "int8" != best:
-            raise BridgeError("runtime.precision is int8, which needs an x86 CPU with bf16 and VNNI. Set it to auto.")
-        return cls(torch.device(device), best if settings.precision == "auto" else settings.precision)
+        if settings.precision == "int8" and not has_int8(device):
+            raise BridgeError("runtime.precision is int8, which needs an x86 CPU with AVX2. Set it to auto.")
+        precision = fastest_precision(device) if settings.precision == "auto" else settings.precision
+        return cls(torch.device(device), precision)
 
     def __str__(self) -> str:
-        return f"{self.device.type} in {self.precision}"
+        return f"{self.device.type} in {self.precision}" + f" and {self._float_format}" * self.int8
 
     @property
     def dtype(self) -> torch.dtype:
-        return _DTYPES[self.precision]
+        return _DTYPES[self._float_format]
 
     @property
     def int8(self) -> bool:
-        """Whether the frozen products that can bear it are in int8. All else is then in bf16."""
+        """Whether the frozen products that can bear it are in int8. All else is in `dtype`."""
         return self.precision == "int8"
+
+    @property
+    def _float_format(self) -> str:
+        return ("bf16" if has_bf16(self.device.type) else "fp32") if self.int8 else self.precision
 
     @property
     def memory(self) -> int:

@@ -2,14 +2,12 @@
 
 import os
 import platform
-import re
 import shutil
 import sys
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from bridgelib.core.formats import Format, digest
+from bridgelib.core.processor import processor
 from bridgelib.pipeline.code import COMPUTING, installed_version
 
 FORMAT = Format("machine", 1)
@@ -24,7 +22,7 @@ def hardware() -> str:
     """A GPU is named only once this process has used it."""
     torch = sys.modules.get("torch")
     gpu = f", {torch.cuda.get_device_name()}" if torch and torch.cuda.is_initialized() else ""
-    return f"{platform.system()} {platform.machine()}, {_processor('model name') or 'CPU'}, {cores()} cores{gpu}"
+    return f"{platform.system()} {platform.machine()}, {processor('model name') or 'CPU'}, {cores()} cores{gpu}"
 
 
 def versions(*others: str) -> dict[str, str]:
@@ -36,15 +34,9 @@ def description(processes: int) -> dict[str, Any]:
     return {
         "hardware": hardware(),
         # Clouds give processors of several generations one name.
-        "instructions": digest([_processor(field) for field in ("flags", "Features", "cache size")])[:16],
+        "instructions": digest([processor(field) for field in ("flags", "Features", "cache size")])[:16],
         "compiler": bool(shutil.which(os.environ.get("CXX", "g++"))),  # With one, long training takes another path.
         "processes": processes,
         "settings": {key: os.environ[key] for key in sorted(os.environ) if key.startswith(_KERNEL_SETTINGS)},
         "versions": versions() | {"libc": platform.libc_ver()[1]},
     }
-
-
-@cache
-def _processor(field: str) -> str:
-    text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    return next(iter(re.findall(rf"^{field}\s*: (.*)", text, re.MULTILINE)), "")

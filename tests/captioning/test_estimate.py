@@ -26,7 +26,8 @@ def test_training_is_counted_as_the_passes_that_it_makes(world, monkeypatch, cha
 
     monkeypatch.setattr(estimate, "_parameters", lambda _: 1 / 2)
     monkeypatch.setattr(estimate, "measure", lambda *_: (1, 1))
-    monkeypatch.setattr(estimate, "_TRAINING", 1)
+    for share in ("_TRAINING", "_GAIN_IN_FP32"):
+        monkeypatch.setattr(estimate, share, 1)
     costs = estimate.costs(world.corpus, model.paired, model.prompter, settings, FP32, fresh=True)
     assert costs["training"] == pytest.approx(sum(passes), rel=0.05)
 

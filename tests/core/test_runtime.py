@@ -38,20 +38,25 @@ def test_attention_at_any_length(keys):
 
 
 @pytest.mark.parametrize(
-    ("features", "precision"),
+    ("features", "chosen"),
     [
-        ({"avx2": True}, "fp32"),
-        ({"avx512_bf16": True}, "bf16"),
-        ({"avx512_vnni": True}, "fp32"),
-        ({"avx512_bf16": True, "avx512_vnni": True}, "int8"),
+        ("", "fp32"),
+        ("bf16", "bf16"),
+        ("avx2", "fp32"),
+        ("avx2 vaes", "int8 and fp32"),
+        ("avx2 avx_vnni", "int8 and fp32"),
+        ("avx2 avx512_vnni avx512_bf16", "int8 and bf16"),
     ],
 )
-def test_fewer_bits_are_used_only_where_the_cpu_has_them(monkeypatch, features, precision):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+def test_fewer_bits_are_used_only_where_they_are_faster(monkeypatch, features, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features.split(), True))
+    monkeypatch.setattr(devices, "processor", lambda _: features)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert Runtime.choose(RuntimeSettings("cpu")).precision == precision
-    if precision != "int8":
-        with pytest.raises(BridgeError, match="needs an x86 CPU with bf16 and VNNI"):
+    assert str(Runtime.choose(RuntimeSettings("cpu"))) == f"cpu in {chosen}"
+    if "avx2" in features:
+        assert Runtime.choose(RuntimeSettings("cpu", "int8")).int8
+    else:
+        with pytest.raises(BridgeError, match="needs an x86 CPU with AVX2"):
             Runtime.choose(RuntimeSettings("cpu", "int8"))
 
 

@@ -47,7 +47,7 @@ class Block:
         ) -> FrozenLinear | Int8Linear:
             if sample is None:
                 return FrozenLinear(weight.to(dtype), bias.to(dtype), gelu=gelu)
-            return Int8Linear(weight, bias, gelu=gelu, after_gelu=after_gelu)
+            return Int8Linear(weight, bias, dtype=dtype, gelu=gelu, after_gelu=after_gelu)
 
         def normed(norm: str, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> tuple[Layer, Layer]:
             if sample is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from bridgelib.backbones.language.compiled import compiling_pays
+from bridgelib.backbones.language.int8_twin import int8_pays
 from bridgelib.captioning.dataset import CaptionSet
 from bridgelib.captioning.settings import TrainSettings
 from bridgelib.captioning.training.batches import plan_batches, plan_modes
@@ -61,9 +61,10 @@ def train_captioner(
     ]
     epoch = len(plan) // settings.epochs
     validate = (lambda: val.mean_loss(low=low)) if val else None
-    compiles = compiling_pays(model.lm.runtime, settings.epochs * int(train.lengths.sum()) * model.lm.weight_count)
+    work = settings.epochs * int(train.lengths.sum()) * model.lm.weight_count
+    faster = train.in_int8(settings.batch_size, work) if int8_pays(model.lm.runtime, work) else nullcontext()
     epoch_ends = range(0, len(plan) + 1, epoch)
-    with memory_advice(settings, train), train.compiled(settings.batch_size) if compiles else nullcontext():
+    with memory_advice(settings, train), faster:
         state = optimise(
             name, module, groups, len(plan), backward, callbacks, ranks, validate, epoch_ends[0 if keeps_start else 1 :]
         )
