@@ -11,7 +11,7 @@ from bridgelib.captioning.model import CaptionModel
 from bridgelib.captioning.settings import PromptSettings, TrainSettings
 from bridgelib.captioning.training.captions import step_gradients, train_captioner
 from bridgelib.core import runtime
-from tests.tiny import BF16, INT8, needs_int8
+from tests.tiny import BF16, INT8, LANGUAGE_MODELS, needs_int8
 
 pytestmark = needs_int8
 LONG, SHORT = 1e20, 0  # amounts of work
@@ -75,6 +75,15 @@ def test_one_graph_serves_every_layer_and_step_with_lora_too(world, graphs, name
     with train.in_int8(8, LONG):
         assert_close_but_rounded(gradient(train, range(8), lora), expected)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+@pytest.mark.skipif(INT8.dtype != torch.float32, reason="beside bf16, int8 is always compiled")
+def test_uncompiled_it_serves_any_model_that_packs(world, name):
+    train = caption_set(world, name)
+    expected = gradient(train, range(8))
+    with train.in_int8(8, SHORT):
+        assert_close_but_rounded(gradient(train, range(8)), expected)
 
 
 def test_recomputing_the_layers_changes_nothing(world, graphs):

@@ -41,17 +41,17 @@ def int8_scorer(twins: Twins, scorer: Runner, sample: Rows, check: Rows, work: f
         return None
     compiles = work >= _WORK_TO_COMPILE
     rounded = _CompiledTwins(twins.lm, check.embeds.shape[:2]) if compiles else Twins(twins.lm)
-    rounded.products = _int8_products(twins, scorer, sample)
-    runner = Runner(rounded, scorer.shortcuts)
     try:
-        embeds = check.embeds.detach().requires_grad_()
+        rounded.products = _int8_products(twins, scorer, sample)
+        runner, embeds = Runner(rounded, scorer.shortcuts), check.embeds.detach().requires_grad_()
         logits = runner.logits(Rows(embeds, check.visible, check.wanted))
         torch.autograd.grad(logits, embeds, torch.zeros_like(logits))
     except Exception as error:  # A model's code, or a missing C++ compiler, may stop it in any way.
-        if is_out_of_memory(error) or not compiles:
+        if is_out_of_memory(error):
             raise
-        logger.info("That failed, so training runs uncompiled, and takes longer. %s", first_line(error))
-        return int8_scorer(twins, scorer, sample, check, work=0) if twins.lm.runtime.dtype == torch.float32 else None
+        logger.info("%s failed, so training takes longer. %s", "Compiling" if compiles else "int8", first_line(error))
+        pays_uncompiled = compiles and twins.lm.runtime.dtype == torch.float32
+        return int8_scorer(twins, scorer, sample, check, work=0) if pays_uncompiled else None
     with torch.no_grad():
         errors = logit_error(logits.float(), scorer.logits(check).float())
     if not errors.mean() < _MEAN_ERROR:
