@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import chain, tee
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from bridgelib.backbones.encoder.vision import VisionEncoder
+from bridgelib.backbones.language.llama import is_plain_llama
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import USUAL_ENCODER, USUAL_LM
 from bridgelib.captioning.answering import answer_batch, batch_size, question_batches
@@ -43,22 +45,53 @@ def load_bundle(
     folder: Path, runtime: Runtime, *, trust_remote_code: bool = False, stock: bool = True
 ) -> tuple[CaptionModel, DecodeSettings, bool]:
     """The model, how it decodes, and whether it uses low-token mode. With `stock`, it is in transformers' classes."""
+    connector, decode, low = _open_bundle(folder)
+    return _load_model(folder, connector, runtime, trust_remote_code, stock=stock), decode, low
+
+
+def _open_bundle(folder: Path) -> tuple[PairedConnector, DecodeSettings, bool]:
     manifest, connector = read_manifest(CAPTIONER, folder), PairedConnector.load(folder / CONNECTOR_FILE)
     for backbone in (connector.encoder.backbone, connector.lm):
         with_packed_files(backbone, folder)
+    return connector, DecodeSettings(**manifest["decode"]), manifest["low"]
+
+
+def _load_model(
+    folder: Path, connector: PairedConnector, runtime: Runtime, trust_remote_code: bool, *, stock: bool = False
+) -> CaptionModel:
     load = LanguageModel.load if stock else partial(LanguageModel.load_quickly, tokenizer=stored_tokenizer(folder))
-    model = CaptionModel.load(folder, load(connector.lm, runtime, trust_remote_code=trust_remote_code), connector)
-    return model, DecodeSettings(**manifest["decode"]), manifest["low"]
+    return CaptionModel.load(folder, load(connector.lm, runtime, trust_remote_code=trust_remote_code), connector)
+
+
+def _load_both(
+    folder: Path, connector: PairedConnector, runtime: Runtime, trust_remote_code: bool
+) -> tuple[CaptionModel, VisionEncoder]:
+    """Side by side, since one is mostly Python and the other mostly torch."""
+    load = partial(_load_model, folder, connector, runtime, trust_remote_code)
+    if not is_plain_llama(connector.lm):  # transformers changes torch's default type while it loads a model.
+        return load(), VisionEncoder(connector.encoder, runtime)
+    _ = connector.encoder.backbone.folder  # Finding it may import the hub's code, which is for one thread to do.
+    with ThreadPoolExecutor(1) as pool:
+        encoder = pool.submit(VisionEncoder, connector.encoder, runtime)
+        return load(), encoder.result()
 
 
 class Captioner:
-    def __init__(self, model: CaptionModel, decode: DecodeSettings, *, low: bool, bundle: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: CaptionModel,
+        decode: DecodeSettings,
+        *,
+        low: bool,
+        bundle: Path | None = None,
+        encoder: VisionEncoder | None = None,
+    ) -> None:
         """What `save` needs of the `bundle` that the model came from is read now, since that folder may not last."""
         self.model, self.decode, self.low = model, decode, low
         self._pack = Pack.of(bundle) if bundle else None
         history = [bundle / name for name in (CARD, FINGERPRINTS)] if bundle else []
         self._history = {path.name: path.read_bytes() for path in history if path.is_file()}
-        self.encoder = VisionEncoder(model.paired.encoder, model.lm.runtime)
+        self.encoder = encoder or VisionEncoder(model.paired.encoder, model.lm.runtime)
 
     @staticmethod
     def write(folder: Path, model: CaptionModel, decode: DecodeSettings, *, low: bool) -> None:
@@ -77,8 +110,9 @@ class Captioner:
     ) -> Captioner:
         """A bundle cannot allow its language model's own code to run: only the caller can."""
         runtime = Runtime.choose(RuntimeSettings(device, precision))
-        model, decode, low = load_bundle(Path(folder), runtime, trust_remote_code=trust_remote_code, stock=False)
-        return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder))
+        connector, decode, low = _open_bundle(Path(folder))
+        model, encoder = _load_both(Path(folder), connector, runtime, trust_remote_code)
+        return cls(model, replace(decode, batch_size=batch_size), low=low, bundle=Path(folder), encoder=encoder)
 
     @classmethod
     def fit(
