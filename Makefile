@@ -40,4 +40,6 @@ $(READY): requirements.txt pyproject.toml .python-version
 	@# An environment of another Python is made anew.
 	test "$$($(VENV)/bin/python --version 2>&1)" = "$$($(PYTHON) --version)" || $(PYTHON) -m venv --clear $(VENV)
 	$(VENV)/bin/pip install --quiet --constraint requirements.txt --editable ".[pipeline,serve,onnx,dev]"
+	@# pip does this for all else. Where Python may not write bytecode, each command would compile the source again.
+	$(VENV)/bin/python -m compileall -q bridgelib
 	touch $@

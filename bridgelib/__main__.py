@@ -1,7 +1,5 @@
 """`python -m bridgelib`. In a checkout it runs that checkout's code, as an experiment's copy needs."""
 
-import sys
+from bridgelib.cli import program
 
-from bridgelib.cli import main
-
-sys.exit(main())
+program()

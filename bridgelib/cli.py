@@ -12,8 +12,12 @@ from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.output import print_error
-from bridgelib.core.program import start_quickly, stop_quietly
+from bridgelib.core.program import importing_quickly, run_and_leave, start_quickly, stop_quietly
 from bridgelib.core.settings import PRECISIONS
+
+
+def program() -> None:
+    run_and_leave(main)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -234,7 +238,8 @@ def _verify(options: argparse.Namespace) -> None:
 
 
 def _answer(options: argparse.Namespace) -> int:
-    from bridgelib.inference.printing import print_answers
+    with importing_quickly():
+        from bridgelib.inference.printing import print_answers
 
     return print_answers(options)
 

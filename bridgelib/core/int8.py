@@ -1,5 +1,6 @@
 """Products with a frozen matrix in 8-bit integers, which a recent CPU does at twice its rate in floats."""
 
+from itertools import count
 from weakref import WeakValueDictionary
 
 import torch
@@ -13,6 +14,8 @@ _TINY = 1e-20  # A row of zeros needs a step too.
 _LEAST_OF_GELU = -0.17
 # oneDNN is fast on unsigned inputs alone. These values stand for zero in them.
 _ZERO, _ZERO_AFTER_GELU = 128, 16
+# Packing a matrix takes as long as ten products, and changes no result. A command on a few images is done before that.
+_PRODUCTS_BEFORE_PACKING = 4
 
 
 class Int8Linear:
@@ -32,8 +35,8 @@ class Int8Linear:
         self._bias = None if bias is None else bias.to(dtype)
         self._zero = _ZERO_AFTER_GELU if after_gelu else _ZERO
         self._steps = _weight_steps(weight)
-        integers = torch.div(weight, self._steps[:, None]).round_().to(torch.int8).contiguous()
-        self._weight = torch.ops.onednn.qlinear_prepack(integers, [1024, weight.shape[1]])
+        integers = torch.div(weight, self._steps[:, None]).round_().to(torch.int8)
+        self._weight, self._products = integers.T.contiguous().to_mkldnn(), count()
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
         self._handle, _BY_HANDLE[id(self)] = torch.tensor([id(self)]), self
 
@@ -55,6 +58,9 @@ class Int8Linear:
             stream += self._bias.float()
 
     def of_integers(self, integers: Tensor, dtype: torch.dtype) -> Tensor:
+        if next(self._products) == _PRODUCTS_BEFORE_PACKING:
+            rows = self._weight.to_dense().T.contiguous()
+            self._weight = torch.ops.onednn.qlinear_prepack(rows, [1024, rows.shape[1]])
         operands = (integers, 1.0, self._zero, self._weight, self._steps, self._zeros)
         return torch.ops.onednn.qlinear_pointwise(*operands, None, 1.0, 0, dtype, "none", [], "")
 

@@ -1,4 +1,4 @@
-"""What is global to a process: a quick start, and a quiet end on Ctrl-C. For programs, not for library calls."""
+"""What is global to a process: a quick start and end, and a quiet end on Ctrl-C. For programs, not for library calls."""
 
 import atexit
 import gc
@@ -7,9 +7,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 STARTED = time.monotonic()
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -32,6 +32,32 @@ def start_quickly() -> None:
 def _skip_the_last_collection() -> None:
     if "triton" not in sys.modules:  # It would report its objects as leaked.
         gc.freeze()
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """What is imported stays to the end, so the collector need never walk it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def run_and_leave(main: Callable[[], int]) -> NoReturn:
+    """Exits with its result. Threads end and exit handlers run, but torch's modules are not taken apart one by one."""
+    codes: list[int] = []
+
+    @atexit.register  # The first to be registered runs last.
+    def leave() -> None:
+        for code in codes:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)
+
+    codes.append(main())
+    sys.exit(codes[0])
 
 
 def stop_quietly() -> None:
