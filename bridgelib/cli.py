@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bridgelib.core.errors import BridgeError
 from bridgelib.core.output import print_error
-from bridgelib.core.program import importing_quickly, run_and_leave, start_quickly, stop_quietly
+from bridgelib.core.program import INTERRUPTED, importing_quickly, run_and_leave, start_quickly, stop_quietly
 from bridgelib.core.settings import PRECISIONS
 
 
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print_error(error)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
 
 
 class _Version(argparse.Action):

@@ -1,4 +1,4 @@
-"""What is global to a process: a quick start and end, and a quiet end on Ctrl-C. For programs, not for library calls."""
+"""What is global to a process: a quick start and end, and a quiet Ctrl-C. For programs, not for library calls."""
 
 import atexit
 import gc
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 STARTED = time.monotonic()
+INTERRUPTED = 128 + signal.SIGINT  # the exit code that shells give it
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_TO_TIDY = 5.0  # Within these, a second signal does not cut the first one's tidying short.
 _interrupts: list[float] = []
@@ -30,7 +31,9 @@ def start_quickly() -> None:
 
 
 def _skip_the_last_collection() -> None:
-    if "triton" not in sys.modules:  # It would report its objects as leaked.
+    if "triton" in sys.modules:  # It would report its frozen objects as leaked.
+        gc.unfreeze()
+    else:
         gc.freeze()
 
 
@@ -57,6 +60,8 @@ def run_and_leave(main: Callable[[], int]) -> NoReturn:
             os._exit(code)
 
     codes.append(main())
+    if codes == [INTERRUPTED]:  # Nobody wants what the workers would finish first.
+        leave()
     sys.exit(codes[0])
 
 

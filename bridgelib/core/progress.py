@@ -12,7 +12,8 @@ from tqdm import tqdm
 class _Bar(tqdm):
     """tqdm's own lock is for several processes, and starts one more to watch over it."""
 
-    _lock = threading.RLock()
+
+_Bar.set_lock(threading.RLock())
 
 
 def progress(

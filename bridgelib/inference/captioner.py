@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import chain, tee
+from itertools import batched, chain, tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
@@ -25,11 +25,14 @@ from bridgelib.core.errors import BridgeError
 from bridgelib.core.formats import write_bytes
 from bridgelib.core.runtime import Runtime
 from bridgelib.core.settings import RuntimeSettings
+from bridgelib.core.workers import even_size, side_by_side
 from bridgelib.data.fingerprints import FILE as FINGERPRINTS
 from bridgelib.inference.bundle import CAPTIONER, CARD, MANIFEST, read_manifest
 from bridgelib.inference.captioner_files import write_manifest
 from bridgelib.inference.inputs import AnyImage, Images, as_image, each_image
 from bridgelib.inference.packing import Pack, with_packed_files
+
+_FEWEST_TO_SHARE = 16  # With fewer answers, two workers would mostly read the same weights twice.
 
 
 class Options(TypedDict, total=False):
@@ -233,5 +236,7 @@ class Captioner:
         for_images, for_questions = tee(asked)
         features = self.encoder.encode(as_image(image) for image, _ in for_images)
         pairs = zip(features, (questions for _, questions in for_questions), strict=True)
+        answered, device = partial(answer_batch, self.model, decode=decode, low=low), self.encoder.device
         for batch in question_batches(pairs, batch_size(self.model, decode)):
-            yield from answer_batch(self.model, batch, decode, low=low)
+            size = even_size(len(batch), len(batch), device) if len(batch) >= _FEWEST_TO_SHARE else len(batch)
+            yield from chain.from_iterable(side_by_side(answered, batched(batch, size), device))

@@ -7,6 +7,7 @@ from typing import Any
 
 from bridgelib.backbones.language.model import LanguageModel
 from bridgelib.backbones.presets import BUILT_IN, preset_named
+from bridgelib.captioning.connectors.paired import PairedConnector
 from bridgelib.captioning.connectors.start import start_connector
 from bridgelib.captioning.estimate import say_how_long
 from bridgelib.captioning.model import CaptionModel
@@ -45,7 +46,7 @@ def fit_bundle(given: Mapping[str, Any], runtime: Runtime, scratch: Path) -> Pat
     store = FeatureStore(scratch / "features")
     lm = LanguageModel.load_quickly(found.lm.backbone, runtime, trust_remote_code=settings.trust_remote_code)
     if found.start.is_fresh:
-        model = _aligned(settings, corpus, store, lm)
+        model = CaptionModel.start(aligned_start(settings, corpus, store, lm), lm, settings.prompt)
     else:
         (untuned := scratch / "untuned").mkdir()
         write_untuned(found.start, parent, lm.backbone, settings.prompt.text, untuned)
@@ -65,7 +66,7 @@ def fit_bundle(given: Mapping[str, Any], runtime: Runtime, scratch: Path) -> Pat
     return bundle
 
 
-def _aligned(settings: FitSettings, corpus: Corpus, store: FeatureStore, lm: LanguageModel) -> CaptionModel:
+def aligned_start(settings: FitSettings, corpus: Corpus, store: FeatureStore, lm: LanguageModel) -> PairedConnector:
     images = [image.hash for image in corpus.images if image.split == "train"]
     vision = vision_spectrum(store, images, settings.connector.shuffle, settings.statistics)
     language = language_spectrum(lm, settings.statistics.rank, preset_named(BUILT_IN, "lm", settings.lm).min_row_norm)
@@ -73,4 +74,4 @@ def _aligned(settings: FitSettings, corpus: Corpus, store: FeatureStore, lm: Lan
     if settings.align.epochs:
         lows = settings.train.modes(low=settings.connector.low)
         align(connector, lm, store, corpus.texts_of("train"), settings.align, lows=lows, seed=settings.seed)
-    return CaptionModel.start(connector, lm, settings.prompt)
+    return connector

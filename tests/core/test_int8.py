@@ -32,6 +32,14 @@ def test_rows_of_any_size_match_the_plain_product_and_do_not_depend_on_each_othe
     assert torch.equal(product(inputs[:1, 3:5]), found[:1, 3:5])
 
 
+@pytest.mark.parametrize("rows", [1, 200])
+def test_packing_the_weights_changes_no_result(weight, rows):
+    product, inputs = Int8Linear(weight), torch.randn(rows, 256)
+    plain, first = product._weight, product(inputs)
+    assert all(torch.equal(product(inputs), first) for _ in range(10))
+    assert product._weight is not plain
+
+
 def test_no_value_overflows_at_either_end_of_its_row():
     sizes = torch.linspace(1, 2, 500)[:, None]
     inputs = (sizes * torch.tensor([1.0, -1.0] * 8)).to(INT8.dtype)

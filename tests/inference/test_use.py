@@ -28,6 +28,12 @@ def test_a_captioner_takes_paths_folders_and_pictures(bundles, photos):
     assert captioner.caption([]) == []
 
 
+def test_many_images_get_the_captions_that_each_gets_alone(bundles):
+    captioner = Captioner.load(bundles / "captioner")
+    pictures = [picture(seed, sorted(COLOURS)[seed * seed % 7 % 4]) for seed in range(19)]
+    assert captioner.caption(pictures) == [captioner.caption(one)[0] for one in pictures]
+
+
 def test_callers_choose_the_prompt_the_token_mode_and_the_beams(bundles, monkeypatch):
     captioner, calls = Captioner.load(bundles / "captioner"), []
     monkeypatch.setattr(
