@@ -14,8 +14,6 @@ _TINY = 1e-20  # A row of zeros needs a step too.
 _LEAST_OF_GELU = -0.17
 # oneDNN is fast on unsigned inputs alone. These values stand for zero in them.
 _ZERO, _ZERO_AFTER_GELU = 128, 16
-# Packing a matrix takes as long as ten products, and changes no result. A command on a few images is done before that.
-_PRODUCTS_BEFORE_PACKING = 4
 
 
 class Int8Linear:
@@ -29,14 +27,18 @@ class Int8Linear:
         dtype: torch.dtype,
         gelu: bool = False,
         after_gelu: bool = False,
+        packs_after: int = 0,
     ) -> None:
-        """`gelu` is applied to the result. Inputs `after_gelu` are hardly ever negative, and get finer steps."""
+        """`gelu` is applied to the result. Inputs `after_gelu` are hardly ever negative, and get finer steps.
+
+        W is packed after `packs_after` products. That takes as long as ten of them, and makes the later ones faster.
+        """
         self._dtype, self._gelu, self._after_gelu = dtype, gelu, after_gelu
         self._bias = None if bias is None else bias.to(dtype)
         self._zero = _ZERO_AFTER_GELU if after_gelu else _ZERO
         self._steps = _weight_steps(weight)
         integers = torch.div(weight, self._steps[:, None]).round_().to(torch.int8)
-        self._weight, self._products = integers.T.contiguous().to_mkldnn(), count()
+        self._weight, self._until_packing = integers.T.contiguous().to_mkldnn(), count(packs_after, -1)
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
         self._handle, _BY_HANDLE[id(self)] = torch.tensor([id(self)]), self
 
@@ -58,7 +60,7 @@ class Int8Linear:
             stream += self._bias.float()
 
     def of_integers(self, integers: Tensor, dtype: torch.dtype) -> Tensor:
-        if next(self._products) == _PRODUCTS_BEFORE_PACKING:
+        if next(self._until_packing) == 0:
             rows = self._weight.to_dense().T.contiguous()
             self._weight = torch.ops.onednn.qlinear_prepack(rows, [1024, rows.shape[1]])
         operands = (integers, 1.0, self._zero, self._weight, self._steps, self._zeros)

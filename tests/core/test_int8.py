@@ -34,7 +34,7 @@ def test_rows_of_any_size_match_the_plain_product_and_do_not_depend_on_each_othe
 
 @pytest.mark.parametrize("rows", [1, 200])
 def test_packing_the_weights_changes_no_result(weight, rows):
-    product, inputs = Int8Linear(weight), torch.randn(rows, 256)
+    product, inputs = Int8Linear(weight, packs_after=3), torch.randn(rows, 256)
     plain, first = product._weight, product(inputs)
     assert all(torch.equal(product(inputs), first) for _ in range(10))
     assert product._weight is not plain

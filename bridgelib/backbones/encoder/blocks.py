@@ -14,6 +14,7 @@ from bridgelib.core.linear import FrozenLinear
 
 type Layer = Callable[[Tensor], Tensor]
 _USUAL_ACTIVATION = "gelu_pytorch_tanh"
+_FIRST_BATCHES = 4  # They use the weights unpacked, so that a command on a few images never waits for packing.
 
 
 def layer_norm(weights: Weights, name: str, divisors: Tensor | float = 1.0) -> Layer:
@@ -47,7 +48,7 @@ class Block:
         ) -> FrozenLinear | Int8Linear:
             if sample is None:
                 return FrozenLinear(weight.to(dtype), bias.to(dtype), gelu=gelu)
-            return Int8Linear(weight, bias, dtype=dtype, gelu=gelu, after_gelu=after_gelu)
+            return Int8Linear(weight, bias, dtype=dtype, gelu=gelu, after_gelu=after_gelu, packs_after=_FIRST_BATCHES)
 
         def normed(norm: str, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> tuple[Layer, Layer]:
             if sample is None:
