@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 _POINTS_AT_ONE_IMAGE = 80  # Over √n, that is two standard errors of an accuracy of 80%.
-_WRONG_IMAGE_FACTOR = 3
+_WRONG_IMAGE_FACTOR = 4
 # The bundle does not use it, and training need not have, so rounding alone can move its scores by a third.
 _OTHER_TOKEN_MODE = ("captions.low.", "captions.full.", "answers.low.", "answers.full.")
 
@@ -19,8 +19,8 @@ class Tolerances:
         return self.nats
 
     def for_wrong_image(self, value: float, scored: float) -> float:
-        """Training does not hold this loss down, so it moves further. docs/reproducibility.md has the trials."""
-        return _WRONG_IMAGE_FACTOR * self.nats
+        """Training does not hold this loss down, so it moves further, and the more so the higher it is."""
+        return _WRONG_IMAGE_FACTOR * self.nats * max(1, value)
 
     def for_score(self, value: float, scored: float) -> float:
         points = _POINTS_AT_ONE_IMAGE / math.sqrt(scored) if self.points is None else self.points

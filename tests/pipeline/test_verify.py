@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from itertools import permutations
 
 import pytest
 import yaml
@@ -120,8 +121,8 @@ def test_another_machine_is_held_to_the_tolerances(toy):
     [
         ({"val_loss": 2.04, "cider": 215, "low.cider": 50}, True),
         ({"val_loss": 2.06}, False),
-        ({"wrong_image_cost": 1.14}, True),
-        ({"wrong_image_cost": 1.16}, False),
+        ({"wrong_image_cost": 1.19}, True),
+        ({"wrong_image_cost": 1.21}, False),
         ({"cider": 217}, False),
         ({"scored": 101}, False),
         ({"new": 1}, False),
@@ -131,6 +132,13 @@ def test_each_kind_of_metric_has_its_own_tolerance(change, allowed):
     recorded = {"val_loss": 2.0, "wrong_image_cost": 1.0, "cider": 200, "low.cider": 150, "scored": 100}
     both = (flattened({"captions": metrics}) for metrics in (recorded, recorded | change))
     assert (Tolerances().breaches(*both) == []) == allowed
+
+
+def test_the_losses_that_three_real_machines_gave_for_the_demo_pass_for_each_other():
+    names = ("captions.val_loss", "captions.val_loss_wrong_image", "captions.wrong_image_cost")
+    machines = [(0.2959, 2.0732, 1.7773), (0.2648, 2.1634, 1.8987), (0.2751, 2.3084, 2.0334)]
+    for pair in permutations(machines, 2):
+        assert Tolerances().breaches(*(dict(zip(names, losses, strict=True)) for losses in pair)) == []
 
 
 @pytest.mark.parametrize(
