@@ -73,6 +73,8 @@ TRIALS = {
     "default": Trial(),
     "unmerged": Trial({"connector.keep": 1.0}),
     "no-dropout": Trial({"train.dropout": 0.0}),
+    "three-epochs": Trial({"train.epochs": 3}),
+    "three-epochs-no-dropout": Trial({"train.epochs": 3, "train.dropout": 0.0}),
     "no-clipping": Trial({"train.token_clip": None}),
     "whole-vocabulary": Trial(whole_vocabulary=True),
     "bf16": Trial(arithmetic=Arithmetic("bf16")),
