@@ -63,7 +63,7 @@ def our_training(bench: Bench, each: int, with_lora: bool = False, merges: bool 
         _loaded(bench, take_over_process(bench.settings), stock=False)[0],
         FeatureStore(bench.folder / "features"),
     )
-    rows, settings = bench.texts(bench.few(256), each), _ONE_EPOCH
+    rows, settings = bench.texts(len(bench.encoded), each), _ONE_EPOCH
     if not merges:
         model.paired, settings = replace(model.paired, keep=1.0), replace(settings, mixed_modes=0)
     weights = model.attach_lora(LoraSettings.rank, 0) if with_lora else []

@@ -51,6 +51,11 @@ class Bench:
         train = [image for image in self.corpus.images if image.split == "train"]
         return {image.hash: self.folder / "images" / image.file for image in train[:count]}
 
+    @property
+    def encoded(self) -> dict[str, Path]:
+        """The images whose features are in the folder `features`."""
+        return self.images(self.few(256))
+
     def texts(self, images: int, each: int) -> list[TextRow]:
         return [
             row for image in self.images(images) for row in [r for r in self.corpus.texts if r.hash == image][:each]

@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def _large_store(bench: Bench) -> tuple[FeatureStore, list[str]]:
     folder, names = bench.folder / "large", [f"{number:064x}" for number in range(_LARGE_IMAGES)]
     if not folder.exists():
         real, generator = FeatureStore(bench.folder / "features"), np.random.default_rng(0)
-        patches = np.concatenate([real[image].patches.reshape(-1, 768) for image in bench.images(256)])
+        patches = np.concatenate([real[image].patches.reshape(-1, 768) for image in bench.encoded])
         folder.mkdir()
         shards: list[dict[str, Any]] = []
         for members in batched(names, 64):
@@ -127,7 +128,7 @@ def our_statistics(bench: Bench) -> Work:
 
 def shuffled_reading(bench: Bench) -> Work:
     """As in a store far larger than memory: each image's footer and features come from the disk."""
-    folder, names = bench.folder / "features", random.Random(0).sample(list(bench.images(256)), 256)
+    folder, names = bench.folder / "features", random.Random(0).sample(list(bench.encoded), len(bench.encoded))
     stores = [FeatureStore(folder) for _ in names]
     os.sync()
 
@@ -141,10 +142,6 @@ def shuffled_reading(bench: Bench) -> Work:
     return Work(run, len(names))
 
 
-def training_on_images(bench: Bench) -> Work:
-    return Work(our_training(bench, each=1).run, 256)
-
-
 CASES = {
     "extract": Case("extraction, files to Parquet", "images", stock_extraction, our_extraction),
     "openvino": Case("extraction, against OpenVINO bf16", "images", openvino_extraction, our_extraction),
@@ -152,7 +149,7 @@ CASES = {
     "read": Case(
         "shuffled reading from disk, against our training on one caption",
         "images",
-        training_on_images,
+        partial(our_training, each=1),
         shuffled_reading,
     ),
 }

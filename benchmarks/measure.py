@@ -57,8 +57,8 @@ def prepare(bench: Bench, captions: Path | None) -> None:
 
 
 def encode(bench: Bench) -> None:
-    images, runtime = bench.images(bench.few(256)), take_over_process(bench.settings)
-    extract(images, bench.encoder, runtime, bench.folder / "features", bench.folder / "pool", patches=True)
+    runtime = take_over_process(bench.settings)
+    extract(bench.encoded, bench.encoder, runtime, bench.folder / "features", bench.folder / "pool", patches=True)
 
 
 def with_other_models(bench: Bench, encoder: str | None, lm_name: str | None) -> Path:
